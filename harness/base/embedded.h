@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+namespace shardcheck {
+
+// The files built into the binary, by their path in the source tree. With them, one binary checks
+// an interpreter that has nothing of ours installed.
+const std::map<std::string_view, std::string_view>& EmbeddedFiles();
+
+// This release's number.
+std::string_view Version();
+
+}  // namespace shardcheck

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace shardcheck {
+
+namespace fs = std::filesystem;
+
+// Throws BadInput, naming the file, if it is not a regular file that can be read.
+std::string ReadFile(const fs::path& path);
+
+// Returns the last `bytes_max` bytes of a file, or nothing if it cannot be read.
+std::string ReadTail(const fs::path& path, size_t bytes_max);
+
+// Creates missing folders, then writes by rename: `path` never holds a part of `bytes`.
+// A device or a pipe, such as /dev/stdout, is written in place. Throws BadInput.
+void WriteFile(const fs::path& path, std::string_view bytes);
+
+// Throws BadInput now for a path that WriteFile would refuse after a long run.
+void RequireWritable(const fs::path& path);
+
+// A private temporary folder, removed with this object.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,34 @@
+#include "harness/base/json.h"
+
+namespace shardcheck {
+
+std::string Dump(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+Json ParseJson(std::string_view text) {
+  static constexpr int kDepthMax = 64;
+  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kDepthMax) throw BadInput(fmt::format("it nests over {} deep", kDepthMax));
+    return true;
+  });
+}
+
+Json ReadVersionedJson(const fs::path& path, std::string_view what, int format_max) {
+  const std::string text = ReadFile(path);
+  return Decoding(path, what, [&] {
+    if (text.empty()) throw BadInput("it is empty");
+    Json document = ParseJson(text);
+    if (!document.is_object() || !document.contains("format")) {
+      throw BadInput("it has no \"format\" field");
+    }
+    const Json& format = document["format"];
+    if (!format.is_number_integer() || format < 1 || format > format_max) {
+      throw BadInput(fmt::format("it has format {}, and this release reads up to format {}",
+                                 Dump(format), format_max));
+    }
+    return document;
+  });
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "harness/compare/tolerance.h"
+#include "harness/tensor/tensor.h"
+
+namespace shardcheck {
+
+struct Difference {
+  // Elements outside the tolerance.
+  int64_t count = 0;
+  // The one of those with the largest error.
+  int64_t worst_index = 0;
+  double worst_error = 0;
+  // The largest part of its allowance that an accepted element used, from 0 to 1.
+  double tolerance_used = 0;
+};
+
+// Requires equal dtypes and sizes. Within a tolerance, a NaN equals any NaN.
+Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance);
+
+// Whether `tolerance` would accept `expected` with its two halves exchanged, though they differ.
+bool HidesSwappedShards(const Tensor& expected, const Tolerance& tolerance);
+
+}  // namespace shardcheck

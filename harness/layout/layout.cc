@@ -1,0 +1,152 @@
+#include "harness/layout/layout.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <span>
+
+#include "harness/base/errors.h"
+
+namespace shardcheck {
+namespace {
+
+using Indices = std::vector<int64_t>;
+
+Indices Consecutive(int64_t start, int64_t count) {
+  Indices indices(count);
+  std::iota(indices.begin(), indices.end(), start);
+  return indices;
+}
+
+std::span<const int64_t> Chunk(std::span<const int64_t> indices, int64_t chunks, int64_t chunk) {
+  const int64_t length = std::ssize(indices);
+  const int64_t width = (length + chunks - 1) / chunks;
+  const int64_t start = std::min(length, chunk * width);
+  return indices.subspan(start, std::min(width, length - start));
+}
+
+std::optional<Region> BoxRegion(const Shape& shape, const Shape& offsets, const Shape& sizes) {
+  if (offsets.size() != shape.size() || sizes.size() != shape.size()) return std::nullopt;
+  Region region{shape, {}};
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (offsets[dim] < 0 || offsets[dim] + sizes[dim] > shape[dim]) return std::nullopt;
+    region.indices.push_back(Consecutive(offsets[dim], sizes[dim]));
+  }
+  return region;
+}
+
+std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape) {
+  if (!layout.coordinate) return BoxRegion({ElementCount(shape)}, {0}, {0});
+  const Shape& coordinate = *layout.coordinate;
+  if (layout.placements.size() != layout.mesh.size() || coordinate.size() != layout.mesh.size()) {
+    return std::nullopt;
+  }
+  Region region = BoxRegion(shape, Shape(shape.size()), shape).value();
+  for (size_t axis = 0; axis < layout.mesh.size(); ++axis) {
+    const auto* shard = std::get_if<Shard>(&layout.placements[axis]);
+    if (shard == nullptr) continue;
+    const int64_t dim = shard->dim < 0 ? shard->dim + std::ssize(shape) : shard->dim;
+    if (dim < 0 || dim >= std::ssize(shape) || shard->split_factor < 1) return std::nullopt;
+    Indices kept;
+    for (int64_t part = 0; part < shard->split_factor; ++part) {
+      const auto piece = Chunk(Chunk(region.indices[dim], shard->split_factor, part),
+                               layout.mesh[axis], coordinate[axis]);
+      kept.insert(kept.end(), piece.begin(), piece.end());
+    }
+    region.indices[dim] = std::move(kept);
+  }
+  return region;
+}
+
+std::string DescribePlacement(const Placement& placement) {
+  if (const auto* shard = std::get_if<Shard>(&placement)) {
+    if (shard->split_factor == 1) return fmt::format("Shard({})", shard->dim);
+    return fmt::format("StridedShard({}, {})", shard->dim, shard->split_factor);
+  }
+  if (const auto* partial = std::get_if<Partial>(&placement)) {
+    constexpr std::array kNames = {"sum", "avg", "max", "min", "product"};
+    return fmt::format("Partial({})", kNames.at(static_cast<size_t>(partial->reduce)));
+  }
+  return "Replicate";
+}
+
+}  // namespace
+
+std::string Describe(const Layout& layout) {
+  if (const auto* on_mesh = std::get_if<OnMesh>(&layout)) {
+    std::vector<std::string> placements(on_mesh->placements.size());
+    std::transform(on_mesh->placements.begin(), on_mesh->placements.end(), placements.begin(),
+                   DescribePlacement);
+    return fmt::format("a DTensor [{}] on mesh {}", fmt::join(placements, ", "),
+                       Describe(on_mesh->mesh));
+  }
+  if (const auto* unknown = std::get_if<UnknownLayout>(&layout)) return unknown->what;
+  if (std::holds_alternative<FlatRun>(layout)) return "part of a flat parameter";
+  return std::holds_alternative<Box>(layout) ? "a ShardedTensor" : "a plain tensor";
+}
+
+Shape Region::LocalShape() const {
+  Shape shape;
+  for (const Indices& along : indices) shape.push_back(std::ssize(along));
+  return shape;
+}
+
+int64_t Region::Position(int64_t index) const {
+  const Shape local = Unravel(index, LocalShape());
+  int64_t position = 0;
+  for (size_t dim = 0; dim < whole.size(); ++dim) {
+    position = position * whole[dim] + indices[dim][local[dim]];
+  }
+  return position;
+}
+
+std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
+                                  const Shape& local_shape) {
+  if (const auto* on_mesh = std::get_if<OnMesh>(&layout)) return MeshRegion(*on_mesh, shape);
+  if (const auto* box = std::get_if<Box>(&layout)) {
+    return BoxRegion(shape, box->offsets, local_shape);
+  }
+  if (const auto* run = std::get_if<FlatRun>(&layout)) {
+    return BoxRegion({ElementCount(shape)}, {run->start}, local_shape);
+  }
+  if (std::holds_alternative<Whole>(layout)) return BoxRegion(shape, Shape(shape.size()), shape);
+  return std::nullopt;
+}
+
+std::vector<Span> Spans(const Region& region) {
+  if (ElementCount(region.LocalShape()) == 0) return {};
+  // Each pass adds a dimension. A span of the dimensions so far stays one span if the new
+  // dimension is taken whole, and otherwise breaks into its rows.
+  std::vector<Span> spans = {{0, 1}};
+  for (size_t dim = 0; dim < region.whole.size(); ++dim) {
+    const int64_t length = region.whole[dim];
+    std::vector<Span> along;
+    for (const int64_t index : region.indices[dim]) {
+      if (along.empty() || along.back().start + along.back().count != index) {
+        along.push_back({index, 0});
+      }
+      ++along.back().count;
+    }
+    std::vector<Span> next;
+    for (const Span& span : spans) {
+      if (along.front().count == length) {
+        next.push_back({span.start * length, span.count * length});
+        continue;
+      }
+      for (int64_t row = span.start; row < span.start + span.count; ++row) {
+        for (const Span& part : along) next.push_back({row * length + part.start, part.count});
+      }
+    }
+    spans = std::move(next);
+  }
+  return spans;
+}
+
+Tensor Extract(const Tensor& tensor, const Region& region) {
+  SHARDCHECK_ASSERT(tensor.size() == ElementCount(region.whole));
+  std::string bytes;
+  for (const Span& span : Spans(region)) bytes += tensor.Elements(span.start, span.count);
+  return {tensor.dtype(), region.LocalShape(), std::move(bytes)};
+}
+
+}  // namespace shardcheck

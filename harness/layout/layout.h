@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/tensor/tensor.h"
+
+namespace shardcheck {
+
+struct Replicate {
+  bool operator==(const Replicate&) const = default;
+};
+
+// Cuts `dim` into pieces of ceil(length / ranks); late pieces are short or empty. With a
+// `split_factor` it first cuts `dim` into that many parts, and a rank takes its piece of each.
+struct Shard {
+  int64_t dim = 0;
+  int64_t split_factor = 1;
+  bool operator==(const Shard&) const = default;
+};
+
+// The ranks along the axis hold terms that reduce to the value.
+struct Partial {
+  enum class Reduce : uint8_t { kSum, kAverage, kMax, kMin, kProduct };
+  Reduce reduce = Reduce::kSum;
+  bool operator==(const Partial&) const = default;
+};
+
+using Placement = std::variant<Replicate, Shard, Partial>;
+
+// A plain tensor.
+struct Whole {
+  bool operator==(const Whole&) const = default;
+};
+
+// A DTensor. Placements apply left to right, one for each mesh axis.
+struct OnMesh {
+  Shape mesh;
+  // Nothing for a rank outside the mesh.
+  std::optional<Shape> coordinate;
+  std::vector<Placement> placements;
+  bool operator==(const OnMesh&) const = default;
+};
+
+// Consecutive elements of the flattened tensor, as FSDP1 keeps them.
+struct FlatRun {
+  int64_t start = 0;
+  bool operator==(const FlatRun&) const = default;
+};
+
+// A ShardedTensor's shard. Its sizes are the local tensor's.
+struct Box {
+  Shape offsets;
+  bool operator==(const Box&) const = default;
+};
+
+struct UnknownLayout {
+  std::string what;
+  bool operator==(const UnknownLayout&) const = default;
+};
+
+// How one rank's local tensor relates to the global one.
+using Layout = std::variant<Whole, OnMesh, FlatRun, Box, UnknownLayout>;
+
+// "a DTensor [Shard(0)] on mesh [2]".
+std::string Describe(const Layout& layout);
+
+// Part of a tensor: the product of one list of indices for each dimension, in local storage order.
+struct Region {
+  // The tensor's shape, or its element count alone where the part is a flat run.
+  Shape whole;
+  std::vector<std::vector<int64_t>> indices;
+
+  Shape LocalShape() const;
+  // The row-major position in the whole of local element `index`.
+  int64_t Position(int64_t index) const;
+  bool operator==(const Region&) const = default;
+};
+
+// The part of a tensor of `shape` that a rank owns. `local_shape` gives the extent of a FlatRun or
+// a Box. Nothing if the layout is unknown or does not fit the shape.
+std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
+                                  const Shape& local_shape);
+
+struct Span {
+  int64_t start;
+  int64_t count;
+};
+
+// The row-major spans of the whole that make up `region`, in local storage order.
+std::vector<Span> Spans(const Region& region);
+
+// Copies `region` out of the whole `tensor`.
+Tensor Extract(const Tensor& tensor, const Region& region);
+
+}  // namespace shardcheck
