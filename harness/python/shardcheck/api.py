@@ -1,0 +1,114 @@
+"""What a user writes: subjects and the spaces that their parameters are drawn from."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Ints:
+    low: int
+    high: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    options: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Changing:
+    space: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    keys: str
+    dtype: Any
+    rtol: float
+    atol: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What `shard`, `load` and `save` know about the rank that they run on."""
+
+    rank: int
+    world: int
+    device: Any
+    mesh: Any
+    dir: Any
+
+
+def ints(low: int, high: int) -> Ints:
+    """The integers from `low` to `high`, both included. Failures shrink towards `low`."""
+    if not all(isinstance(end, int) and abs(end) < 2**62 for end in (low, high)):
+        raise TypeError(f"ints({low!r}, {high!r}) needs two integers below 2**62")
+    if low > high:
+        raise ValueError(f"ints({low}, {high}) is empty: the low end comes first")
+    return Ints(low, high)
+
+
+def choice(*options: Any) -> Choice:
+    """One of `options`. Failures shrink towards the first."""
+    if not options:
+        raise ValueError("choice() needs at least one option")
+    if any(isinstance(option, (Ints, Choice, Changing)) for option in options):
+        raise TypeError("choice() takes values, not other spaces")
+    return Choice(options)
+
+
+def changing(space: Ints | Choice) -> Changing:
+    """Draws `space` once for the checkpoint and once for the model, in `resize`."""
+    if not isinstance(space, (Ints, Choice)):
+        raise TypeError(f"changing() needs ints(...) or choice(...), not {space!r}")
+    return Changing(space)
+
+
+def tolerance(keys: str = "*", *, dtype: Any = None, rtol: float = 0, atol: float = 0) -> Tolerance:
+    """Allows |actual - expected| <= atol + rtol * |expected| for keys that match a glob."""
+    return Tolerance(keys, dtype, float(rtol), float(atol))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Subject:
+    """A model builder with the hooks that shard, load and save what it builds."""
+
+    build: Callable[..., Any]
+    params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    dtype: Any = Choice(("float32", "bfloat16"))
+    init: Any = "eager"
+    shard: Any = "fsdp2"
+    wrappers: Sequence[str] | None = None
+    load: Any = None
+    save: Any = None
+    save_optimizer: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | None = None
+    where: Callable[..., bool] | None = None
+    refuses: Callable[..., bool] | None = None
+    tolerances: Sequence[Tolerance] = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.build):
+            raise TypeError("subject() decorates a function; its other arguments are keywords")
+        if not isinstance(self.params, Mapping):
+            raise TypeError("params must map names to constants or spaces")
+        for hook in ("save_optimizer", "reference", "where", "refuses"):
+            if getattr(self, hook) is not None and not callable(getattr(self, hook)):
+                raise TypeError(f"{hook} must be a function")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.build(*args, **kwargs)
+
+
+def subject(build: Callable[..., Any] | None = None, **arguments: Any) -> Any:
+    """Marks a function that builds a plain model. The arguments are `Subject`'s fields."""
+    known = [field.name for field in dataclasses.fields(Subject)][1:]
+    for name in arguments:
+        if name not in known:
+            raise TypeError(f"subject() has no argument '{name}'; it takes {', '.join(known)}")
+    if build is not None:
+        return Subject(build, **arguments)
+    return lambda function: Subject(function, **arguments)

@@ -1,0 +1,67 @@
+"""Tensors and reports as JSON and bytes. NumPy may be absent, so nothing here uses it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .holdings import Holding
+from .steps import Report
+
+
+def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[str, torch.Tensor]:
+    """Tied keys share storage, as they do in a checkpoint that torch.load returns."""
+    tensors: dict[str, torch.Tensor] = {}
+    for entry in entries:
+        if "same_as" in entry:
+            tensors[entry["key"]] = tensors[entry["same_as"]].detach()
+            continue
+        dtype = getattr(torch, entry["dtype"])
+        tensor = tensors[entry["key"]] = torch.empty(entry["shape"], dtype=dtype, device="cpu")
+        if entry["bytes"]:
+            data = (ctypes.c_char * entry["bytes"]).from_buffer(blob, entry["offset"])
+            ctypes.memmove(tensor.data_ptr(), data, entry["bytes"])
+    return tensors
+
+
+def tensor_bytes(tensor: torch.Tensor) -> bytes:
+    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    size = dense.numel() * dense.element_size()
+    return bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
+
+
+def encode_holding(holding: Holding) -> dict[str, Any]:
+    entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
+    if holding.role == "object":
+        return entry
+    entry.update(
+        dtype=str(holding.value.dtype),
+        shape=holding.shape,
+        layout=holding.layout,
+        identity=id(holding.value),
+    )
+    local = holding.local
+    if local is not None:
+        entry.update(
+            dtype=str(local.dtype),
+            local_shape=local.shape,
+            meta=local.is_meta,
+            contiguous=local.is_contiguous(),
+            trainable=holding.value.requires_grad,
+            address=0 if local.is_meta or local.numel() == 0 else local.data_ptr(),
+        )
+    return entry
+
+
+def encode_report(report: Report) -> tuple[dict[str, Any], list[bytes]]:
+    entries = [encode_holding(holding) for holding in report.holdings]
+    chunks: list[bytes] = []
+    for entry, holding in zip(entries, report.holdings):
+        if report.with_values and holding.local is not None and not holding.local.is_meta:
+            chunks.append(tensor_bytes(holding.local))
+            entry["bytes"] = len(chunks[-1])
+    message = {"event": "report", "name": report.name, "holdings": entries, "facts": report.facts}
+    return message, chunks

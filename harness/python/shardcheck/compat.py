@@ -1,0 +1,58 @@
+"""Every difference between torch releases, detected by what is there and not by version."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+
+
+def first_found(name: str, *modules: str) -> Any:
+    for module in modules:
+        try:
+            return getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError):
+            continue
+    raise ImportError(f"torch {torch.__version__} has no {name}")
+
+
+_TENSOR_MODULES = ("torch.distributed.tensor", "torch.distributed._tensor")
+_FSDP2_MODULES = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
+_CHECKPOINT_MODULE = "torch.distributed.algorithms._checkpoint.checkpoint_wrapper"
+
+DTensor = first_found("DTensor", *_TENSOR_MODULES)
+distribute_tensor = first_found("distribute_tensor", *_TENSOR_MODULES)
+init_device_mesh = first_found("init_device_mesh", "torch.distributed.device_mesh")
+ShardedTensor = first_found("ShardedTensor", "torch.distributed._shard.sharded_tensor")
+fully_shard = first_found("fully_shard", *_FSDP2_MODULES)
+FullyShardedDataParallel = first_found("FullyShardedDataParallel", "torch.distributed.fsdp")
+checkpoint_wrapper = first_found("checkpoint_wrapper", _CHECKPOINT_MODULE)
+ActivationWrapper = first_found("ActivationWrapper", _CHECKPOINT_MODULE)
+OptimizedModule = first_found("OptimizedModule", "torch._dynamo.eval_frame")
+state_api: Any = importlib.import_module("torch.distributed.checkpoint.state_dict")
+
+try:
+    FSDPModule = first_found("FSDPModule", *_FSDP2_MODULES)
+except ImportError:
+    FSDPModule = first_found("FSDP", "torch.distributed._composable.fsdp")
+
+
+def describe_placement(placement: Any) -> dict[str, Any]:
+    if hasattr(placement, "split_factor"):
+        return {"kind": "shard", "dim": placement.dim, "split_factor": int(placement.split_factor)}
+    kind = type(placement).__name__.lstrip("_")
+    if kind == "Shard":
+        return {"kind": "shard", "dim": placement.dim}
+    if kind == "Partial":
+        # Releases differ between a string and a ReduceOp member.
+        return {"kind": "partial", "reduce": str(placement.reduce_op).split(".")[-1].lower()}
+    return {"kind": "replicate" if kind == "Replicate" else kind}
+
+
+def has_own_shard_order(tensor: Any) -> bool:
+    """Whether mesh axes split a dimension in an order that the placements do not show."""
+    if any(hasattr(placement, "split_factor") for placement in tensor.placements):
+        return False
+    order = getattr(tensor._spec, "shard_order", None) or ()
+    return any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in order)

@@ -1,0 +1,79 @@
+"""The control: a model with a subject's tree and tensors, and none of its code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .api import Context
+from .compat import DTensor
+from .recipes import RECIPES, apply_stacks
+from .tree import Node
+
+
+class PlainModule(nn.Module):
+    def forward(self) -> None:
+        raise NotImplementedError("a control only holds state")
+
+
+class PlainModuleWithExtraState(PlainModule):
+    def get_extra_state(self) -> Any:
+        return {"step": 1}
+
+    def set_extra_state(self, state: Any) -> None:
+        pass
+
+
+def plain_copy(module: nn.Module, copies: dict[int, Any]) -> Any:
+    """Keeps names, shapes, dtypes, ties and shared modules. Drops classes and hooks."""
+    if id(module) in copies:
+        return copies[id(module)]
+    has_extra = type(module).get_extra_state is not nn.Module.get_extra_state
+    plain = copies[id(module)] = PlainModuleWithExtraState() if has_extra else PlainModule()
+    for name, parameter in module._parameters.items():
+        if parameter is not None:
+            fresh = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
+            plain._parameters[name] = copies.setdefault(id(parameter), fresh)
+    for name, buffer in module._buffers.items():
+        if buffer is not None:
+            plain._buffers[name] = copies.setdefault(id(buffer), buffer.clone())
+    plain._non_persistent_buffers_set = set(module._non_persistent_buffers_set)
+    for name, child in module._modules.items():
+        if child is not None:
+            plain._modules[name] = plain_copy(child, copies)
+    return plain
+
+
+def is_plain_fsdp2(tensor: Any) -> bool:
+    return len(tensor.placements) == 1 and bool(tensor.placements[0].is_shard(0))
+
+
+def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Context) -> nn.Module:
+    """Shards the modules of `plain` as someone's own function sharded those of `nodes`.
+
+    Wrappers are redone by the built-in recipes. Layouts that those cannot give are copied.
+    """
+    placed = [
+        (plain[node.path]._parameters, name, tensor)
+        for node in nodes
+        for name, tensor in node.module._parameters.items()
+        if node.path in plain and isinstance(tensor, DTensor)
+    ]
+    skipped = set()
+    uses_fsdp2 = any("fsdp2" in node.stack for node in nodes)
+    if not (uses_fsdp2 and all(is_plain_fsdp2(tensor) for _, _, tensor in placed)):
+        skipped.add("fsdp2")
+        copies: dict[int, nn.Parameter] = {}
+        for table, name, tensor in placed:
+            fresh = nn.Parameter(torch.empty_like(tensor), tensor.requires_grad)
+            table[name] = copies.setdefault(id(tensor), fresh)
+    first_paths = {id(node.module): node for node in reversed(nodes) if node.path in plain}
+    stacks = [
+        (node.path, [recipe for recipe in node.stack if recipe in RECIPES.keys() - skipped])
+        for node in reversed(nodes)
+        if first_paths.get(id(node.module)) is node
+    ]
+    return apply_stacks(plain[""], ctx, stacks)

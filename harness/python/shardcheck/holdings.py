@@ -1,0 +1,123 @@
+"""What this rank holds of each tensor. Nothing here communicates with another rank."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from .compat import (
+    DTensor,
+    FullyShardedDataParallel,
+    ShardedTensor,
+    describe_placement,
+    has_own_shard_order,
+)
+from .tree import Node, join
+
+
+@dataclasses.dataclass
+class Holding:
+    key: str
+    # "parameter", "buffer", "transient" (a buffer outside the state), "entry" (a tensor in a
+    # dict) or "object" (anything else in a dict).
+    role: str
+    # The object under `key`. Tied keys share it.
+    value: Any = None
+    shape: tuple[int, ...] = ()
+    layout: dict[str, Any] = dataclasses.field(default_factory=lambda: {"kind": "whole"})
+    # This rank's elements, sharing storage with `value`. None where they cannot be read.
+    local: torch.Tensor | None = None
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its bytes are its values. A subclass that handles dispatch may store anything."""
+    own_dispatch = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return not (own_dispatch or tensor.layout != torch.strided or tensor.is_quantized)
+
+
+def mesh_layout(tensor: Any) -> dict[str, Any]:
+    if has_own_shard_order(tensor):
+        return {"kind": "unknown", "what": "a DTensor with a shard order of its own"}
+    return {
+        "kind": "mesh",
+        "mesh": list(tensor.device_mesh.shape),
+        "coordinate": tensor.device_mesh.get_coordinate(),
+        "placements": [describe_placement(placement) for placement in tensor.placements],
+    }
+
+
+def hold(key: str, role: str, value: Any) -> Holding:
+    if not isinstance(value, torch.Tensor) or key.rpartition(".")[2] == "_extra_state":
+        return Holding(key, "object", value)
+    tensor: Any = value
+    holding = Holding(key, role, value, tuple(tensor.size()), local=value)
+    if isinstance(tensor, DTensor):
+        holding.layout, holding.local = mesh_layout(tensor), tensor._local_tensor
+        if hasattr(holding.local, "trigger_wait"):
+            holding.local = tensor._local_tensor.trigger_wait()
+    elif isinstance(tensor, ShardedTensor) and len(tensor.local_shards()) <= 1:
+        holding.layout = {"kind": "box", "offsets": [0] * len(holding.shape)}
+        holding.local = torch.empty([0] * len(holding.shape), dtype=tensor.dtype)
+        for shard in tensor.local_shards():
+            holding.layout["offsets"], holding.local = shard.metadata.shard_offsets, shard.tensor
+    elif hasattr(tensor, "trigger_wait"):
+        holding.local = tensor.trigger_wait()
+    assert holding.local is not None
+    if isinstance(holding.local, ShardedTensor) or not is_dense(holding.local):
+        what = f"a {type(holding.local).__name__} that is not a dense tensor"
+        holding.layout, holding.local = {"kind": "unknown", "what": what}, None
+    return holding
+
+
+def flat_holdings(model: nn.Module) -> dict[int, dict[str, Holding]]:
+    """FSDP1's parameters by owner and name: each is a run of its unit's flat local shard."""
+    found: dict[int, dict[str, Holding]] = {}
+    for unit in model.modules():
+        if not isinstance(unit, FullyShardedDataParallel) or unit._handle is None:
+            continue
+        flat = unit._handle.flat_param
+        shard = getattr(flat, "_local_shard", flat.data)
+        for info, shape, part in zip(flat._param_infos, flat._shapes, flat._shard_param_infos):
+            local, start = shard[:0], 0
+            if part.in_shard:
+                local = shard[part.offset_in_shard :][: part.numel_in_shard]
+                start = part.intra_param_start_idx
+            # With use_orig_params, FSDP1 copies a replaced parameter back into the shard.
+            live = info.module._parameters.get(info.param_name)
+            if unit._use_orig_params and live is not None and live.shape == local.shape:
+                local = live
+            layout = {"kind": "flat", "start": start}
+            holding = Holding("", "parameter", local, tuple(shape), layout, local)
+            found.setdefault(id(info.module), {})[info.param_name] = holding
+        for shared in flat._shared_param_infos:
+            primary = found[id(shared.prim_module)][shared.prim_param_name]
+            found.setdefault(id(shared.module), {})[shared.param_name] = primary
+    return found
+
+
+def live_holdings(model: nn.Module, nodes: Iterable[Node]) -> list[Holding]:
+    """Every parameter and buffer, read from the modules and not through state_dict()."""
+    flat = flat_holdings(model)
+    holdings = []
+    for node in nodes:
+        module = node.module
+        flattened = flat.get(id(module), {})
+        for name, holding in flattened.items():
+            holdings.append(dataclasses.replace(holding, key=join(node.path, name)))
+        for name, parameter in module._parameters.items():
+            is_flat = name in flattened or getattr(parameter, "_is_flat_param", False)
+            if parameter is not None and not is_flat:
+                holdings.append(hold(join(node.path, name), "parameter", parameter))
+        for name, buffer in module._buffers.items():
+            role = "transient" if name in module._non_persistent_buffers_set else "buffer"
+            if buffer is not None:
+                holdings.append(hold(join(node.path, name), role, buffer))
+    return holdings
+
+
+def dict_holdings(state: Mapping[Any, Any]) -> list[Holding]:
+    return [hold(str(key), "entry", value) for key, value in state.items()]

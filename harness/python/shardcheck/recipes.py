@@ -1,0 +1,99 @@
+"""Built-in ways to wrap a module. Each is a `shard(model, ctx)` hook like a user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .api import Context
+from .compat import FSDPModule, FullyShardedDataParallel, checkpoint_wrapper, fully_shard
+
+
+def materialize(model: nn.Module, ctx: Context) -> nn.Module:
+    """Gives meta tensors storage. Unlike a bare `to_empty`, it keeps ties."""
+    slots: list[tuple[Any, str, torch.Tensor]] = [
+        (table, name, tensor)
+        for module in model.modules()
+        for table in (module._parameters, module._buffers)
+        for name, tensor in table.items()
+        if tensor is not None
+    ]
+    if not any(tensor.is_meta for _, _, tensor in slots):
+        return model
+    # FSDP2 must see each move, so it goes through _apply and is not assigned.
+    model._apply(lambda t: torch.empty_like(t, device=ctx.device) if t.is_meta else t)
+    first: dict[int, Any] = {}
+    for table, name, tensor in slots:
+        table[name] = first.setdefault(id(tensor), table[name])
+    return model
+
+
+def is_container(module: nn.Module) -> bool:
+    """Whether `module` is a collection that is indexed and never called."""
+    collections = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
+    return isinstance(module, collections) and type(module).forward is nn.Module.forward
+
+
+def fsdp2(model: nn.Module, ctx: Context) -> nn.Module:
+    if is_container(model) and isinstance(model, (nn.ModuleList, nn.ModuleDict)):
+        # fully_shard refuses these, so each member is a unit.
+        for child in model.children():
+            if not isinstance(child, FSDPModule):
+                fsdp2(child, ctx)
+    else:
+        fully_shard(model, mesh=ctx.mesh)
+    return model
+
+
+def fsdp1(model: nn.Module, ctx: Context, use_orig_params: bool = False) -> nn.Module:
+    wrapped: nn.Module = FullyShardedDataParallel(
+        materialize(model, ctx), device_id=ctx.device, use_orig_params=use_orig_params
+    )
+    return wrapped
+
+
+def fsdp1_orig_params(model: nn.Module, ctx: Context) -> nn.Module:
+    return fsdp1(model, ctx, use_orig_params=True)
+
+
+def ddp(model: nn.Module, ctx: Context) -> nn.Module:
+    return nn.parallel.DistributedDataParallel(materialize(model, ctx))
+
+
+def checkpoint(model: nn.Module, ctx: Context) -> nn.Module:
+    wrapped: nn.Module = checkpoint_wrapper(model)
+    return wrapped
+
+
+def compiled(model: nn.Module, ctx: Context) -> nn.Module:
+    # State lives in the wrapper, which is the same for every backend. This one needs no compiler.
+    wrapped: Any = torch.compile(model, backend="eager")
+    assert isinstance(wrapped, nn.Module)
+    return wrapped
+
+
+RECIPES: dict[str, Callable[[nn.Module, Context], nn.Module]] = {
+    "fsdp2": fsdp2,
+    "fsdp1": fsdp1,
+    "fsdp1_orig_params": fsdp1_orig_params,
+    "ddp": ddp,
+    "checkpoint": checkpoint,
+    "compile": compiled,
+}
+
+
+def apply_stacks(model: nn.Module, ctx: Context, stacks: Sequence[Sequence[Any]]) -> nn.Module:
+    """Applies (path, recipes) pairs in order: children before parents, inner recipes first."""
+    for path, recipes in stacks:
+        module = model.get_submodule(path)
+        for recipe in recipes:
+            module = RECIPES[recipe](module, ctx)
+        if path:
+            parent, _, name = path.rpartition(".")
+            model.get_submodule(parent)._modules[name] = module
+        else:
+            model = module
+    return model
