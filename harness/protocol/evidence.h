@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/protocol/report.h"
+
+namespace shardcheck {
+
+struct Frame {
+  std::string file;
+  int line = 0;
+  std::string function;
+};
+
+// Outermost first.
+using Frames = std::vector<Frame>;
+
+// A collective, a send or a receive, as a rank began it. Ranks are global.
+struct Call {
+  // "all_gather", whichever of c10d's variants was used.
+  std::string op;
+  std::string group;
+  std::vector<int> members;
+  // The root, the source or the destination; otherwise -1.
+  int peer = -1;
+  int64_t count = 0;
+  std::string dtype;
+  std::string step;
+};
+
+// The options that someone gave to get_ or set_model_state_dict, as a route's name.
+struct SeenRoute {
+  std::string name;
+  bool strict = true;
+};
+
+enum class Ending : uint8_t { kRunning, kFinished, kRaised, kCrashed };
+
+// Everything that one process did for one request.
+struct RankRecord {
+  Ending ending = Ending::kRunning;
+  // The last step that began, and how many did.
+  std::string step;
+  int steps_begun = 0;
+  std::map<std::string, Report> reports;
+  std::vector<Call> calls;
+  std::optional<SeenRoute> seen_route;
+  // An exception's type and text; for a crash, "SIGSEGV" or "exit code 3" and no text.
+  std::string error_type;
+  std::string error_text;
+  // Where it raised, crashed or stands. Empty if unknown.
+  Frames stack;
+  // The end of what it printed.
+  std::string log;
+  // Settings that outlast a case, as the rank left them.
+  Json global_state;
+
+  // Null if the step that makes it was not reached.
+  const Report* Find(const std::string& name) const;
+  // Adds a message from the rank.
+  void Apply(const Json& message, std::string_view blob);
+};
+
+// What a world did with one request.
+struct Evidence {
+  enum class End : uint8_t {
+    kFinished,  // Every rank.
+    kFailed,    // A rank raised or crashed.
+    kDeadlock,  // Proved from the ranks' calls.
+    kTimeout,   // A deadline passed, which proves nothing.
+  };
+  End end = End::kFinished;
+  std::vector<RankRecord> ranks;
+  // Whether these processes had run no case before.
+  bool fresh = false;
+};
+
+Frames DecodeFrames(const Json& frames);
+
+// The main thread's stack in the last dump that Python's faulthandler wrote into `text`.
+Frames ParseStackDump(std::string_view text);
+
+// `frames` without those of shardcheck's own plumbing and of Python's import machinery.
+Frames ForeignFrames(const Frames& frames);
+
+// "model.py:12 in load".
+std::string Describe(const Frame& frame);
+
+// "all_gather of 12 float32 among ranks 0-1".
+std::string Describe(const Call& call);
+
+}  // namespace shardcheck

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/protocol/evidence.h"
+
+namespace shardcheck {
+
+// One of the steps in harness/python/shardcheck/steps.py, with its keyword arguments.
+struct Step {
+  std::string name;
+  Json arguments = Json::object();
+};
+
+using Steps = std::vector<Step>;
+
+// [[name, arguments], ...]
+Json EncodeSteps(const Steps& steps);
+
+// Returns the tensors' descriptions, and appends their bytes to `blob`.
+Json EncodeState(const State& state, std::string& blob);
+
+// Real ranks differ in PYTHONHASHSEED, and so in the order of their sets; forks of one process do
+// not. Rank r is forked from a server with the seed 1 + r % kHashSeeds.
+inline constexpr int kHashSeeds = 2;
+std::vector<int> HashSeeds(int world);
+
+// In place of a world's size: one process with no process group.
+inline constexpr int kSingleDevice = 0;
+
+// Runs steps on ranks. Methods may throw Unavailable or Interrupted.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Every rank gets its own copy of `source`. With `fresh`, the ranks are new processes, and all
+  // of them are given time to reach their own ending.
+  virtual Evidence Perform(const std::string& subject, int world, const Steps& steps,
+                           const State& source, bool fresh) = 0;
+
+  // Why a recipe or a route does not work here, or nothing if it does.
+  virtual std::optional<std::string> Lacks(const std::string& capability) = 0;
+};
+
+}  // namespace shardcheck

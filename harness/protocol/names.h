@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardcheck {
+
+using Names = std::vector<std::string>;
+
+// In place of a recipe's or a route's name: the subject's own function.
+inline constexpr std::string_view kOwn = "own";
+
+// The built-in names that ranks understand, simplest first.
+const Names& ShardingRecipes();
+const Names& WrapperRecipes();  // These wrap without sharding.
+const Names& LoadRoutes();
+const Names& SaveRoutes();
+// What can be probed besides the recipes.
+const Names& OtherCapabilities();
+
+bool Contains(const Names& names, std::string_view name);
+bool IsFsdp1(std::string_view recipe);
+
+// Throws BadInput, listing the `known` ones, if `name` is not among them.
+void RequireKnown(std::string_view what, std::string_view name, const Names& known);
+
+// The recipes of "checkpoint+fsdp2", innermost first. Throws BadInput.
+Names ParseStack(std::string_view text);
+
+}  // namespace shardcheck

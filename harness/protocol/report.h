@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "harness/base/json.h"
+#include "harness/layout/layout.h"
+
+namespace shardcheck {
+
+enum class Role : uint8_t {
+  kParameter,
+  kBuffer,
+  kTransient,  // A buffer that is not part of the state.
+  kEntry,      // A tensor in a dict.
+  kObject,     // Anything else in a dict. Only its key is known.
+};
+
+// What one process holds under one key.
+struct Holding {
+  std::string key;
+  Role role = Role::kEntry;
+  DType dtype = DType::kFloat32;
+  // Of the global tensor.
+  Shape shape;
+  Layout layout;
+  Shape local_shape;
+  bool meta = false;
+  bool contiguous = true;
+  bool trainable = false;
+  // Within one report, tied keys share the Python object or the address of their data, which is
+  // 0 where there is no data.
+  uint64_t identity = 0;
+  uint64_t address = 0;
+  // Present if the step asked for values, and the tensor is dense and not on the meta device.
+  std::optional<Tensor> local;
+};
+
+// A holding for a plain tensor with its values.
+Holding HoldWhole(std::string key, Tensor tensor);
+
+// What one step saw in one process.
+class Report {
+ public:
+  Report() = default;
+  explicit Report(std::vector<Holding> holdings, Json facts = Json::object());
+
+  const std::vector<Holding>& holdings() const { return holdings_; }
+  const Json& facts() const { return facts_; }
+  // Null if the key is absent.
+  const Holding* Find(const std::string& key) const;
+
+  // For each holding, the position of the first that it is tied to, which may be its own.
+  std::vector<size_t> Ties() const;
+
+ private:
+  std::vector<Holding> holdings_;
+  std::unordered_map<std::string, size_t> positions_;
+  Json facts_;
+};
+
+// A dtype or a placement that the driver has no model of gives an UnknownLayout.
+Report DecodeReport(const Json& message, std::string_view blob);
+
+}  // namespace shardcheck

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/json.h"
+#include "harness/compare/tolerance.h"
+#include "harness/protocol/names.h"
+
+namespace shardcheck {
+
+// The values that something is drawn from, numbered from the simplest.
+class Space {
+ public:
+  // The integers from `low` to `high`, both included.
+  Space(int64_t low, int64_t high, bool changing = false);
+  explicit Space(std::vector<Json> options, bool changing = false);
+
+  int64_t size() const { return size_; }
+  bool ordered() const { return options_.empty(); }
+  // Whether a checkpoint may have another value than the model.
+  bool changing() const { return changing_ && size_ > 1; }
+
+  Json At(int64_t index) const;
+  std::optional<int64_t> IndexOf(const Json& value) const;
+
+ private:
+  std::vector<Json> options_;
+  int64_t low_ = 0;
+  int64_t size_;
+  bool changing_;
+};
+
+struct Parameter {
+  std::string name;
+  Space space;
+};
+
+// What the driver knows of a user's subject. The code stays in the ranks.
+struct Subject {
+  fs::path file;
+  std::string name;
+  std::vector<Parameter> params;
+  // Names of dtypes. An empty name leaves the model as it was built.
+  Space dtype{{Json("float32")}};
+  Names inits = {"eager"};
+  // Each of these three is either built-in names or kOwn alone.
+  Names shards = {"fsdp2"};
+  Names loads = LoadRoutes();
+  Names saves = SaveRoutes();
+  // The wrappers to draw into stacks, if the user said which.
+  std::optional<Names> wrappers;
+  bool own_save_optimizer = false;
+  bool own_reference = false;
+  bool has_where = false;
+  std::vector<ToleranceRule> tolerances;
+
+  bool HasChangingSpace() const;
+};
+
+// Validates a rank's description of a subject. Throws BadInput, naming the subject.
+Subject DecodeSubject(const fs::path& file, const Json& description);
+
+Json EncodeTolerances(const std::vector<ToleranceRule>& rules);
+std::vector<ToleranceRule> DecodeTolerances(const Json& rules);
+
+}  // namespace shardcheck

@@ -1,0 +1,148 @@
+#include "harness/ranks/pool.h"
+
+#include <algorithm>
+
+#include "harness/base/embedded.h"
+#include "harness/base/text.h"
+#include "harness/protocol/ledger.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr Seconds kStartTimeoutMin{300};
+constexpr Seconds kWarmSettle{0.1};
+constexpr Seconds kFreshSettle{3};
+constexpr int kWarmRanksMax = 40;
+// torch never closes a process group's sockets, and some subjects make a mesh for every case.
+constexpr int kGroupsMax = 48;
+
+void ExtractPackage(const fs::path& scratch) {
+  constexpr std::string_view kRoot = "harness/python/";
+  for (const auto& [path, text] : EmbeddedFiles()) {
+    if (path.starts_with(kRoot)) WriteFile(scratch / "embedded" / path.substr(kRoot.size()), text);
+  }
+}
+
+std::string FirstFailure(const Evidence& evidence) {
+  for (const RankRecord& record : evidence.ranks) {
+    if (record.ending == Ending::kCrashed) return "a rank ended with " + record.error_type;
+  }
+  for (const RankRecord& record : evidence.ranks) {
+    if (record.ending == Ending::kRaised) return record.error_type + ": " + record.error_text;
+  }
+  return "the ranks did not finish in time";
+}
+
+}  // namespace
+
+Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout)
+    : step_timeout_(step_timeout), start_timeout_(std::max(step_timeout, kStartTimeoutMin)) {
+  if (!StartServers(python, file, true) && !StartServers(python, file, false)) {
+    throw Unavailable(python + " starts CUDA while it imports torch, so ranks cannot be forked");
+  }
+  const Evidence evidence = Request(kSingleDevice, {{"op", "introduce"}}, {}, false);
+  if (evidence.end != Evidence::End::kFinished) {
+    throw BadImport(fmt::format("{} is not usable: {}", file.empty() ? python : file.string(),
+                                FirstFailure(evidence)));
+  }
+  introduction_ = evidence.ranks[0].reports.at("introduction").facts();
+}
+
+bool Pool::StartServers(const std::string& python, const fs::path& file, bool preload) {
+  servers_.clear();
+  scratch_ = std::make_unique<ScratchFolder>();
+  ExtractPackage(scratch_->path());
+  for (const int seed : HashSeeds(kHashSeeds)) {
+    servers_.push_back(std::make_unique<ForkServer>(
+        ForkServerOptions{python, scratch_->path(), file, preload, seed}));
+  }
+  return std::all_of(servers_.begin(), servers_.end(),
+                     [&](const auto& server) { return server->AwaitReady(start_timeout_); });
+}
+
+void Pool::Use(const Backend& backend) {
+  backend_ = backend;
+  worlds_.clear();
+  lacks_.clear();
+}
+
+Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,
+                       const State& source, bool fresh) {
+  std::string blob;
+  const Json request = {{"op", "perform"},
+                        {"subject", subject},
+                        {"steps", EncodeSteps(steps)},
+                        {"source", EncodeState(source, blob)}};
+  return Request(world, request, blob, fresh);
+}
+
+std::optional<std::string> Pool::Lacks(const std::string& capability) {
+  if (!lacks_.contains(capability)) lacks_[capability] = Probe(capability, 1);
+  return lacks_.at(capability);
+}
+
+std::optional<std::string> Pool::Probe(const std::string& capability, int world) {
+  const Evidence evidence =
+      Request(world, {{"op", "probe"}, {"capability", capability}}, {}, false);
+  if (evidence.end == Evidence::End::kFinished) return std::nullopt;
+  return Split(FirstFailure(evidence), '\n').front();
+}
+
+Pool::WarmWorld Pool::StartWorld(int key) {
+  const int size = std::max(key, 1);
+  int warm_ranks = size;
+  std::erase_if(worlds_, [&](const WarmWorld& warm) {
+    return (warm_ranks += warm.world->size()) > kWarmRanksMax;
+  });
+  const fs::path folder = scratch_->path() / fmt::format("world-{}", worlds_started_++);
+  WarmWorld warm{key, std::make_unique<World>(servers_, size, folder), {}};
+  std::vector<Packet> joins(size);
+  for (int rank = 0; rank < size; ++rank) {
+    joins[rank] = Pack({{"op", "join"},
+                        {"rank", rank},
+                        {"world", size},
+                        {"backend", key == kSingleDevice ? "" : backend_.ranks},
+                        {"gpu", backend_.device == "cuda" ? rank % backend_.gpus : -1},
+                        {"folder", folder.string()}});
+  }
+  const Evidence evidence = warm.world->Exchange(joins, {start_timeout_, kWarmSettle});
+  if (evidence.end != Evidence::End::kFinished) {
+    throw Unavailable(fmt::format("cannot start {} of {} on {}: {}", Counted(size, "rank"),
+                                  backend_.ranks, backend_.device, FirstFailure(evidence)));
+  }
+  for (const RankRecord& record : evidence.ranks) warm.global_states.push_back(record.global_state);
+  return warm;
+}
+
+Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool fresh) {
+  const auto has_key = [&](const WarmWorld& warm) { return warm.key == key; };
+  if (fresh) worlds_.remove_if(has_key);
+  const auto found = std::find_if(worlds_.begin(), worlds_.end(), has_key);
+  const bool is_warm = found != worlds_.end();
+  WarmWorld warm = is_warm ? std::move(*found) : StartWorld(key);
+  if (is_warm) worlds_.erase(found);
+
+  const fs::path shared = warm.world->folder() / "shared";
+  fs::create_directory(shared);
+  const Seconds step = request.at("op") == "perform" ? step_timeout_ : start_timeout_;
+  const std::vector<Packet> requests(warm.world->size(), Pack(request, blob));
+  Evidence evidence = warm.world->Exchange(requests, {step, fresh ? kFreshSettle : kWarmSettle});
+  evidence.fresh = !is_warm;
+  std::error_code left_behind;
+  fs::remove_all(shared, left_behind);
+  if (!left_behind && IsReusable(warm, evidence)) worlds_.push_front(std::move(warm));
+  return evidence;
+}
+
+bool Pool::IsReusable(WarmWorld& warm, const Evidence& evidence) {
+  if (evidence.end != Evidence::End::kFinished) return false;
+  for (int rank = 0; rank < warm.world->size(); ++rank) {
+    if (evidence.ranks[rank].global_state != warm.global_states[rank]) return false;
+    if (FindUnmatched(evidence.ranks, rank)) return false;
+  }
+  for (const Call& call : evidence.ranks[0].calls)
+    warm.groups_made += call.op == "new_group" ? 1 : 0;
+  return warm.groups_made <= kGroupsMax;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "harness/protocol/evidence.h"
+#include "harness/ranks/fork_server.h"
+
+namespace shardcheck {
+
+struct Patience {
+  // How long one step may take.
+  Seconds step;
+  // Once a rank has failed, how long those that are still working get to end by themselves.
+  Seconds settle;
+};
+
+// Rank processes that are supervised together. They are killed with this object.
+class World {
+ public:
+  // Forks rank r from servers[r % servers.size()], which must outlive the world. Creates `folder`
+  // for logs, and removes it at the end.
+  World(const std::vector<std::unique_ptr<ForkServer>>& servers, int size, fs::path folder);
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int size() const { return static_cast<int>(ranks_.size()); }
+  const fs::path& folder() const { return folder_; }
+
+  // Sends each rank its request, and watches until all have finished, one has failed, a deadlock
+  // is proved or a step is overdue. After any end but the first, the world must not be used again.
+  Evidence Exchange(const std::vector<Packet>& requests, const Patience& patience);
+
+ private:
+  struct Process {
+    Process(ForkServer& parent, const fs::path& stem);
+    ~Process() { server.Kill(pid); }
+    Process(const Process&) = delete;
+    Process& operator=(const Process&) = delete;
+
+    ForkServer& server;
+    fs::path log;
+    fs::path stacks;
+    Channel channel{Descriptor()};
+    pid_t pid;
+  };
+
+  // Returns whether anything was heard.
+  bool Listen(Evidence& evidence);
+  void AwaitNews(Seconds patience) const;
+  bool HasSettled(const Evidence& evidence) const;
+  bool ProveDeadlock(Evidence& evidence);
+  void SampleStacks(Evidence& evidence);
+  Evidence Conclude(Evidence evidence, Evidence::End end) const;
+
+  fs::path folder_;
+  std::vector<std::unique_ptr<Process>> ranks_;
+};
+
+}  // namespace shardcheck
