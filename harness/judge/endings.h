@@ -1,0 +1,19 @@
+#pragma once
+
+#include "harness/judge/verdict.h"
+#include "harness/protocol/evidence.h"
+
+namespace shardcheck {
+
+// Judges ranks that did not all finish: a finding that names those at fault, or, after a deadline
+// that proves nothing, an inconclusive verdict that says where each rank stands.
+Verdict JudgeEnding(const Evidence& evidence);
+
+// The verdict for a single device that did not finish: broken, or inconclusive if it was only slow.
+Verdict JudgeSingleDevice(const Evidence& reference);
+
+// Judges the ranks when the single device raised in its load. `declared` says whether the subject
+// expects that.
+Verdict JudgeRefusal(const Evidence& reference, const Evidence& sharded, bool declared);
+
+}  // namespace shardcheck

@@ -1,0 +1,164 @@
+#include "harness/judge/keys.h"
+
+#include <algorithm>
+
+#include "harness/base/text.h"
+#include "harness/protocol/names.h"
+
+namespace shardcheck {
+namespace {
+
+void AddOnce(std::vector<std::string>& keys, const std::string& key) {
+  if (!Contains(keys, key)) keys.push_back(key);
+}
+
+std::vector<std::string> KeysOnlyIn(const Report& have, const Report& lack) {
+  std::vector<std::string> keys;
+  for (const Holding& holding : have.holdings()) {
+    if (lack.Find(holding.key) == nullptr) keys.push_back(holding.key);
+  }
+  return keys;
+}
+
+// The segments that turn `plain` into `key`, if inserting segments is all it takes.
+std::optional<std::set<std::string>> InsertedSegments(const std::string& plain,
+                                                      const std::string& key) {
+  const std::vector<std::string> wanted = Split(plain, '.');
+  std::set<std::string> inserted;
+  size_t next = 0;
+  for (const std::string& segment : Split(key, '.')) {
+    if (next < wanted.size() && segment == wanted[next]) {
+      ++next;
+    } else {
+      inserted.insert(segment);
+    }
+  }
+  return next == wanted.size() ? std::optional(inserted) : std::nullopt;
+}
+
+std::string DescribeKeys(const std::vector<std::string>& missing,
+                         const std::vector<std::string>& extra) {
+  // If every extra key is a missing one with the same segments added, those explain it all.
+  for (const std::string& candidate : extra.empty() ? Names() : missing) {
+    const auto segments = InsertedSegments(candidate, extra.front());
+    const auto is_explained = [&](const std::string& key) {
+      return std::any_of(missing.begin(), missing.end(), [&](const std::string& plain) {
+        return InsertedSegments(plain, key) == segments;
+      });
+    };
+    if (segments && missing.size() == extra.size() &&
+        std::all_of(extra.begin(), extra.end(), is_explained)) {
+      return fmt::format("has '{}' for '{}': {} is left in {}", extra.front(), candidate,
+                         QuotedFew({segments->begin(), segments->end()}),
+                         Counted(std::ssize(extra), "key"));
+    }
+  }
+  std::vector<std::string> parts;
+  if (!missing.empty()) parts.push_back("lacks " + QuotedFew(missing));
+  if (!extra.empty()) parts.push_back("should not have " + QuotedFew(extra));
+  return Join(parts, ", and ");
+}
+
+struct WrongTie {
+  std::string key;
+  std::string other;
+  bool should_be_tied;
+};
+
+std::vector<WrongTie> FindWrongTies(const Report& expected, const Report& actual) {
+  const std::vector<size_t> expected_ties = expected.Ties();
+  const std::vector<size_t> actual_ties = actual.Ties();
+  const auto tie_in = [](const Report& report, const std::vector<size_t>& ties,
+                         const std::string& key) -> std::optional<size_t> {
+    const Holding* holding = report.Find(key);
+    if (holding == nullptr || holding->role == Role::kTransient) return std::nullopt;
+    return ties[holding - report.holdings().data()];
+  };
+  std::vector<WrongTie> wrong;
+  for (size_t i = 0; i < expected_ties.size(); ++i) {
+    const std::string& key = expected.holdings()[i].key;
+    const std::optional<size_t> tie = tie_in(actual, actual_ties, key);
+    if (!tie) continue;
+    const std::string& partner = expected.holdings()[expected_ties[i]].key;
+    const Holding& holding = *actual.Find(key);
+    // Two empty shards of one storage cannot be told from two storages.
+    const bool can_tell = holding.meta || holding.address != 0;
+    if (can_tell && tie_in(actual, actual_ties, partner).value_or(*tie) != *tie) {
+      wrong.push_back({key, partner, true});
+    }
+    const std::string& stranger = actual.holdings()[*tie].key;
+    if (tie_in(expected, expected_ties, stranger).value_or(expected_ties[i]) != expected_ties[i]) {
+      wrong.push_back({key, stranger, false});
+    }
+  }
+  return wrong;
+}
+
+}  // namespace
+
+std::vector<Sighting> Sightings(const Evidence& evidence, const std::string& name,
+                                const std::string& before_name) {
+  std::vector<Sighting> sightings;
+  for (int rank = 0; rank < std::ssize(evidence.ranks); ++rank) {
+    const RankRecord& record = evidence.ranks[rank];
+    if (const Report* report = record.Find(name)) {
+      sightings.push_back({rank, report, record.Find(before_name)});
+    }
+  }
+  return sightings;
+}
+
+std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sighting>& sightings,
+                                   const std::string& what) {
+  Finding finding;
+  finding.kind = Kind::kKeys;
+  for (const Sighting& sighting : sightings) {
+    std::vector<std::string> missing = KeysOnlyIn(expected, *sighting.report);
+    std::vector<std::string> extra = KeysOnlyIn(*sighting.report, expected);
+    if (const Report* before = sighting.before) {
+      std::erase_if(missing, [&](const std::string& key) { return before->Find(key) == nullptr; });
+      std::erase_if(extra, [&](const std::string& key) { return before->Find(key) != nullptr; });
+    }
+    if (missing.empty() && extra.empty()) continue;
+    if (finding.ranks.empty()) {
+      const std::string text = Who({sighting.rank}) + " " + DescribeKeys(missing, extra);
+      finding.lines.push_back({what, text});
+      finding.message = what + ": " + text;
+    }
+    finding.ranks.push_back(sighting.rank);
+    for (const std::string& key : missing) AddOnce(finding.keys, key);
+    for (const std::string& key : extra) AddOnce(finding.keys, key);
+  }
+  return finding.ranks.empty() ? std::nullopt : std::optional(finding);
+}
+
+std::optional<Finding> CompareTies(const Report& expected, const std::vector<Sighting>& sightings) {
+  Finding finding;
+  finding.kind = Kind::kTie;
+  for (const Sighting& sighting : sightings) {
+    const std::vector<WrongTie> wrong = FindWrongTies(expected, *sighting.report);
+    if (wrong.empty()) continue;
+    if (finding.ranks.empty()) {
+      const WrongTie& first = wrong.front();
+      const bool by_sharding =
+          sighting.before == sighting.report ||
+          (sighting.before != nullptr && !FindWrongTies(expected, *sighting.before).empty());
+      if (by_sharding) finding.step = "shard";
+      const std::string text =
+          fmt::format("is {} '{}' on one device, but {} on rank {} after {}",
+                      first.should_be_tied ? "tied to" : "separate from", first.other,
+                      first.should_be_tied ? "separate" : "tied to it", sighting.rank,
+                      by_sharding ? "sharding" : "the load");
+      finding.lines.push_back({first.key, text});
+      finding.message = fmt::format("'{}' {}", first.key, text);
+    }
+    finding.ranks.push_back(sighting.rank);
+    for (const WrongTie& tie : wrong) {
+      AddOnce(finding.keys, tie.other);
+      AddOnce(finding.keys, tie.key);
+    }
+  }
+  return finding.ranks.empty() ? std::nullopt : std::optional(finding);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,73 @@
+#include "properties/inventory.h"
+
+#include <algorithm>
+#include <map>
+
+#include "harness/tensor/values.h"
+
+namespace shardcheck {
+
+Inventory::Inventory(const RankRecord& record)
+    : live(record.reports.at("live")), state(record.reports.at("state")) {
+  const Json& modules = live.facts().at("modules");
+  std::map<uint64_t, int> registrations;
+  for (const Json& module : modules) {
+    has_shared_module |= ++registrations[module.at("identity")] > 1;
+  }
+  const std::vector<Holding>& holdings = live.holdings();
+  const std::vector<size_t> ties = live.Ties();
+  for (size_t i = 0; i < ties.size(); ++i) has_ties |= ties[i] != i;
+
+  root_is_container = modules.at(0).at("container");
+  for (const Json& module : modules) {
+    const std::string path = module.at("path");
+    if (path.empty() || module.at("container") || registrations[module.at("identity")] > 1)
+      continue;
+    bool has_parameter = false;
+    bool shares = false;
+    for (size_t i = 0; i < holdings.size(); ++i) {
+      const bool inside = IsWithin(holdings[i].key, path);
+      has_parameter |= inside && holdings[i].role == Role::kParameter;
+      shares |= inside != IsWithin(holdings[ties[i]].key, path);
+    }
+    if (has_parameter) wrappable.push_back(path);
+    if (has_parameter && !shares) shardable.push_back(path);
+  }
+}
+
+std::vector<const Holding*> Inventory::Parameters() const {
+  std::vector<const Holding*> parameters;
+  for (const Holding& holding : live.holdings()) {
+    if (holding.role == Role::kParameter) parameters.push_back(&holding);
+  }
+  return parameters;
+}
+
+Names Inventory::ObjectKeys() const {
+  Names keys;
+  for (const Holding& holding : state.holdings()) {
+    if (holding.role == Role::kObject) keys.push_back(holding.key);
+  }
+  return keys;
+}
+
+bool IsWithin(const std::string& path, const std::string& ancestor) {
+  return ancestor.empty() || (path.starts_with(ancestor) &&
+                              (path.size() == ancestor.size() || path[ancestor.size()] == '.'));
+}
+
+State GenerateState(const Report& report, uint64_t seed) {
+  State state;
+  const std::vector<size_t> ties = report.Ties();
+  std::map<size_t, std::string> first_key;
+  for (size_t i = 0; i < ties.size(); ++i) {
+    const Holding& holding = report.holdings()[i];
+    if (holding.role == Role::kObject || holding.role == Role::kTransient) continue;
+    const std::string& origin = first_key.try_emplace(ties[i], holding.key).first->second;
+    state.push_back({holding.key, GenerateValues(seed, origin, holding.dtype, holding.shape),
+                     origin == holding.key ? "" : origin});
+  }
+  return state;
+}
+
+}  // namespace shardcheck

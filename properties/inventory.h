@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/protocol/evidence.h"
+#include "harness/protocol/names.h"
+
+namespace shardcheck {
+
+// What a plain model consists of, without values.
+struct Inventory {
+  // Takes the reports of a "describe" step.
+  explicit Inventory(const RankRecord& record);
+
+  // Parameters and buffers by their path in the module tree.
+  Report live;
+  // The model's own state_dict().
+  Report state;
+  // Submodules that have parameters and can be wrapped, parents first.
+  Names wrappable;
+  // Those of them that share no tensor with the rest, and so can be sharded by themselves.
+  Names shardable;
+  bool root_is_container = false;
+  bool has_ties = false;
+  bool has_shared_module = false;
+
+  std::vector<const Holding*> Parameters() const;
+  // The keys of `state` that are not tensors.
+  Names ObjectKeys() const;
+};
+
+// Whether `path` is `ancestor` or lies below it.
+bool IsWithin(const std::string& path, const std::string& ancestor);
+
+// Values for the dense tensors of `report` that belong in a checkpoint. Tied keys get one tensor.
+State GenerateState(const Report& report, uint64_t seed);
+
+}  // namespace shardcheck

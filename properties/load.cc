@@ -1,0 +1,110 @@
+// load: after a checkpoint is loaded, every rank holds its part of what one device holds.
+
+#include "harness/base/text.h"
+#include "harness/tensor/values.h"
+#include "properties/property.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr const char* kLoaded = "loaded";
+
+// set_model_state_dict fills a meta model by assigning. Like load_state_dict(assign=True) on one
+// device, that unties weights and keeps the checkpoint's dtype, so such models get storage first.
+bool LoadsOntoMeta(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  if (test_case.route == kOwn) return true;
+  return (test_case.route == "full" || test_case.route == "broadcast") && test_case.shard != kOwn &&
+         !setting.model.has_ties && test_case.model == test_case.saved;
+}
+
+Plan PlanLoad(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Plan plan{BuildSteps(test_case.model, false, setting.control),
+            ShardSteps(setting, !LoadsOntoMeta(setting)),
+            GenerateState(setting.saved.state, test_case.data_seed)};
+  if (const Names objects = setting.model.ObjectKeys(); !objects.empty()) {
+    const Step keep = {"keep_objects", {{"keys", objects}}};
+    plan.reference.push_back(keep);
+    const auto is_shard = [](const Step& step) { return step.name == "shard"; };
+    plan.sharded.insert(std::find_if(plan.sharded.begin(), plan.sharded.end(), is_shard), keep);
+  }
+  const bool own_reference = setting.subject.own_reference && !setting.control;
+  plan.reference.insert(plan.reference.end(),
+                        {{"poison", {{"base", kReferencePoison}, {"period", 1}}},
+                         {"load", {{"route", own_reference ? "reference" : "plain"}}},
+                         ObserveStep(kLoaded, true)});
+  plan.sharded.insert(plan.sharded.end(),
+                      {ObserveStep(kShardedReport, false),
+                       {"poison", {{"base", kRankPoison}, {"period", kPoisonPeriod}}},
+                       {"load", {{"route", test_case.route}, {"strict", test_case.strict}}},
+                       ObserveStep(kLoaded, true)});
+  return plan;
+}
+
+bool IsUntouched(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!IsReferencePoison(tensor, i)) return false;
+  }
+  return tensor.size() > 0;
+}
+
+// The single device is the oracle, so it is held to the checkpoint first: a load that does nothing
+// there would otherwise agree with one that does nothing on the ranks.
+Verdict JudgeReference(const Setting& setting, const Observed& observed) {
+  const Report& loaded = observed.reference.reports.at(kLoaded);
+  const bool same_build = setting.test_case.model == setting.test_case.saved;
+  Verdict verdict;
+  Names skipped;
+  bool skips_parameter = false;
+  for (const NamedTensor& entry : observed.source) {
+    const Holding* holding = loaded.Find(entry.key);
+    if (holding == nullptr || !holding->local) continue;
+    if (IsUntouched(*holding->local)) {
+      skipped.push_back(entry.key);
+      skips_parameter |= holding->role == Role::kParameter;
+      verdict.notes.insert(
+          fmt::format("one device leaves '{}' as it was, so ranks must too", entry.key));
+    } else if (same_build && *holding->local != entry.tensor) {
+      verdict.notes.insert(fmt::format(
+          "one device changes '{}' as it loads; ranks are compared with the result, which only a "
+          "golden can vouch for",
+          entry.key));
+    }
+  }
+  const bool does_nothing = !skipped.empty() && skipped.size() == observed.source.size();
+  if (same_build && (does_nothing || (skips_parameter && !setting.subject.own_reference))) {
+    return Verdict::Of(
+        Verdict::Outcome::kBroken,
+        fmt::format("on one device, the load leaves {} unloaded", QuotedFew(skipped)));
+  }
+  return verdict;
+}
+
+Verdict JudgeLoad(const Setting& setting, const Observed& observed) {
+  Verdict reference = JudgeReference(setting, observed);
+  if (!reference.agrees()) return reference;
+  Verdict verdict = JudgeTensors({.report = observed.reference.reports.at(kLoaded),
+                                  .tolerances = observed.tolerances,
+                                  .step = "load",
+                                  .what = "model",
+                                  .built = &setting.model.live,
+                                  .meta = setting.test_case.meta},
+                                 Sightings(observed.sharded, kLoaded, kShardedReport));
+  verdict.notes.merge(reference.notes);
+  return verdict;
+}
+
+}  // namespace
+
+Property LoadProperty() {
+  return {.name = "load",
+          .loads = true,
+          .resizes = false,
+          .wraps_by_default = false,
+          .result = kLoaded,
+          .plan = PlanLoad,
+          .judge = JudgeLoad};
+}
+
+}  // namespace shardcheck

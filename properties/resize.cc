@@ -1,0 +1,29 @@
+// resize: a checkpoint of another size or dtype is adapted, or refused, as on one device.
+
+#include "properties/property.h"
+
+namespace shardcheck {
+namespace {
+
+Plan PlanResize(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Plan plan = LoadProperty().plan(setting);
+  if (!setting.control) {
+    plan.reference.insert(plan.reference.begin(), {"declare",
+                                                   {{"params", test_case.model.params},
+                                                    {"saved_params", test_case.saved.params}}});
+  }
+  return plan;
+}
+
+}  // namespace
+
+Property ResizeProperty() {
+  Property property = LoadProperty();
+  property.name = "resize";
+  property.resizes = true;
+  property.plan = PlanResize;
+  return property;
+}
+
+}  // namespace shardcheck

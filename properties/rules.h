@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "properties/property.h"
+
+namespace shardcheck {
+
+// "Unsupported" is declared here, before a case runs. It is never inferred from an exception,
+// which may be the very bug.
+
+// The documented limit of a built-in recipe or route that excludes the case, if any.
+std::optional<std::string> ExcludingRule(const Setting& setting);
+
+// What the interpreter must be able to do for the case, as Executor::Lacks names it.
+Names NeededCapabilities(const Setting& setting);
+
+}  // namespace shardcheck
