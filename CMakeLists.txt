@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.22)
+project(shardcheck VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+include(CTest)
+include(cmake/Libraries.cmake)
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(rapidcheck REQUIRED)
+find_package(tomlplusplus REQUIRED)
+
+# Each folder is a library, and may use only those that it names here.
+shardcheck_library(base harness/base fmt::fmt nlohmann_json::nlohmann_json)
+shardcheck_library(tensor harness/tensor shardcheck_base)
+shardcheck_library(layout harness/layout shardcheck_tensor)
+shardcheck_library(compare harness/compare shardcheck_layout)
+shardcheck_library(formats harness/formats shardcheck_tensor)
+shardcheck_library(protocol harness/protocol shardcheck_compare)
+shardcheck_library(ranks harness/ranks shardcheck_protocol)
+shardcheck_library(judge harness/judge shardcheck_protocol)
+shardcheck_library(goldens harness/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
+shardcheck_library(properties properties shardcheck_judge)
+shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens rapidcheck
+                   tomlplusplus::tomlplusplus)
+shardcheck_library(report harness/report shardcheck_search)
+shardcheck_library(cli harness/cli shardcheck_report shardcheck_ranks CLI11::CLI11)
+
+file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     harness/python/shardcheck/*.py)
+shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml)
+
+add_executable(shardcheck harness/cli/main.cc)
+target_link_libraries(shardcheck PRIVATE shardcheck_cli)
+install(TARGETS shardcheck)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

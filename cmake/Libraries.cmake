@@ -1,0 +1,31 @@
+# shardcheck_library(NAME FOLDER DEPENDENCY...) makes the library shardcheck_NAME from a folder's
+# sources, and notes the folder's *_test.cc files for tests/CMakeLists.txt.
+#
+# A folder is compiled as one unit. Most of a file's cost is its headers, for the compiler and for
+# clang-tidy alike, and this pays it once.
+function(shardcheck_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cc")
+  set(tests ${sources})
+  list(FILTER tests INCLUDE REGEX "_test\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "(_test|/main)\\.cc$")
+  set_property(GLOBAL APPEND PROPERTY shardcheck_unit_tests ${tests})
+  add_library(shardcheck_${name} STATIC ${sources})
+  set_target_properties(shardcheck_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_include_directories(shardcheck_${name} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_compile_options(shardcheck_${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+  target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})
+endfunction()
+
+# shardcheck_embed(TARGET FILE...) defines what harness/base/embedded.h declares.
+function(shardcheck_embed target)
+  set(output "${PROJECT_BINARY_DIR}/embedded.cc")
+  add_custom_command(
+    OUTPUT "${output}"
+    COMMAND "${CMAKE_COMMAND}" "-DOUTPUT=${output}" "-DFILES=${ARGN}" "-DVERSION=${PROJECT_VERSION}"
+            -P cmake/Embed.cmake
+    DEPENDS ${ARGN} cmake/Embed.cmake
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    VERBATIM)
+  target_sources(${target} PRIVATE "${output}")
+  set_source_files_properties("${output}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()

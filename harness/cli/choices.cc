@@ -1,0 +1,153 @@
+#include "harness/cli/choices.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "harness/base/text.h"
+
+namespace shardcheck {
+namespace {
+
+int ParseWorldSize(const std::string& text) {
+  int size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 1 || size > kWorldMax) {
+    throw BadInput(fmt::format("'{}' is not a world size from 1 to {}", text, kWorldMax));
+  }
+  return size;
+}
+
+Names ListItems(std::string list) {
+  std::erase(list, ' ');
+  return list.empty() ? Names() : Split(list, ',');
+}
+
+}  // namespace
+
+std::vector<Target> ParseTargets(const std::vector<std::string>& texts) {
+  std::vector<Target> targets;
+  for (const std::string& text : texts) {
+    const size_t separator = text.rfind("::");
+    const fs::path file = text.substr(0, separator);
+    ReadFile(file);
+    if (file.extension() != ".py") {
+      throw BadInput(fmt::format("{} is not a Python file; a target is file.py or file.py::name",
+                                 file.string()));
+    }
+    auto same = std::find_if(targets.begin(), targets.end(), [&](const Target& target) {
+      return fs::equivalent(target.file, file);
+    });
+    const bool is_new = same == targets.end();
+    if (is_new) same = targets.insert(same, {file, {}});
+    if (separator == std::string::npos) {
+      same->subjects.clear();
+    } else if (is_new || !same->subjects.empty()) {
+      const std::string name = text.substr(separator + 2);
+      if (!Contains(same->subjects, name)) same->subjects.push_back(name);
+    }
+  }
+  return targets;
+}
+
+std::vector<int> ParseWorlds(const std::string& list) {
+  std::set<int> worlds;
+  for (const std::string& item : ListItems(list.empty() ? "1,2,3,4" : list))
+    worlds.insert(ParseWorldSize(item));
+  if (worlds.empty()) throw BadInput("--world needs at least one size");
+  return {worlds.begin(), worlds.end()};
+}
+
+std::vector<const Property*> ParseProperties(const std::string& list) {
+  const Names names = ListItems(list);
+  for (const std::string& name : names) FindProperty(name);
+  std::vector<const Property*> properties;
+  for (const Property& property : AllProperties()) {
+    if (names.empty() || Contains(names, property.name)) properties.push_back(&property);
+  }
+  return properties;
+}
+
+std::string ChoosePython(const std::string& option) {
+  if (!option.empty()) return option;
+  std::error_code ignored;
+  const fs::path folder = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  std::vector<fs::path> candidates = {folder / "python"};
+  if (const char* environment = std::getenv("VIRTUAL_ENV"))
+    candidates.push_back(fs::path(environment) / "bin/python");
+  for (const fs::path& candidate : candidates) {
+    if (access(candidate.c_str(), X_OK) == 0) return candidate;
+  }
+  return "python3";
+}
+
+Requirements::Requirements(const std::string& list) {
+  constexpr std::string_view kWorld = "world>=";
+  for (const std::string& item : ListItems(list)) {
+    if (item.starts_with(kWorld)) {
+      world_min_ = std::max(world_min_, ParseWorldSize(item.substr(kWorld.size())));
+    } else {
+      RequireKnown("requirement", item, {"gloo", "nccl", "cpu", "cuda", "split", "world>=N"});
+      words_.push_back(item);
+    }
+  }
+}
+
+std::vector<std::string> Requirements::Unmet(const Backend& backend, const Tally& tally) const {
+  std::vector<std::string> unmet;
+  const int largest = tally.by_world.empty() ? 0 : tally.by_world.rbegin()->first;
+  for (const std::string& word : words_) {
+    if (word == "split") {
+      if (tally.split == 0) unmet.emplace_back("split is required, but no case split a tensor");
+    } else if (largest == 0) {
+      unmet.push_back(word + " is required, but no case ran on ranks");
+    } else if (word != backend.ranks && word != backend.device) {
+      unmet.push_back(fmt::format("{} is required, but cases ran with {} on {}; torch sees {}",
+                                  word, backend.ranks, backend.device,
+                                  Counted(backend.gpus, "GPU")));
+    }
+  }
+  if (largest < world_min_) {
+    unmet.push_back(fmt::format("world>={} is required, but the largest world had {}", world_min_,
+                                Counted(largest, "rank")));
+  }
+  return unmet;
+}
+
+void ValidateBackendOptions(const Options& options) {
+  if (!options.ranks.empty()) RequireKnown("--ranks", options.ranks, {"gloo", "nccl"});
+  if (!options.device.empty()) RequireKnown("--device", options.device, {"cpu", "cuda"});
+  if (options.ranks == "nccl" && options.device == "cpu") {
+    throw BadInput("--ranks nccl needs --device cuda");
+  }
+}
+
+Backend ChooseBackend(const Options& options, const Requirements& requirements,
+                      const Json& environment) {
+  Backend backend{options.ranks, options.device, environment.at("gpus")};
+  if (backend.ranks.empty()) {
+    // With one GPU, NCCL allows one rank, which would split nothing.
+    const int gpus_min = requirements.Has("nccl") ? 1 : 2;
+    const bool nccl = backend.gpus >= gpus_min && environment.at("nccl").get<bool>() &&
+                      backend.device != "cpu" && !requirements.Has("gloo") &&
+                      !requirements.Has("cpu");
+    backend.ranks = nccl ? "nccl" : "gloo";
+  }
+  if (backend.device.empty()) {
+    const bool cuda = backend.ranks == "nccl" || (backend.gpus > 0 && requirements.Has("cuda"));
+    backend.device = cuda ? "cuda" : "cpu";
+  }
+  const std::string torch = "torch " + environment.at("torch").get<std::string>();
+  if (backend.device == "cuda" && backend.gpus == 0) {
+    throw Unavailable(
+        fmt::format("{} on cuda needs a GPU, and {} sees none", backend.ranks, torch));
+  }
+  if (!environment.at(backend.ranks).get<bool>()) {
+    throw Unavailable(fmt::format("{} was built without {}", torch, backend.ranks));
+  }
+  return backend;
+}
+
+}  // namespace shardcheck

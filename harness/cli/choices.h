@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/cli/options.h"
+#include "harness/ranks/pool.h"
+#include "harness/search/result.h"
+
+namespace shardcheck {
+
+// What the options' texts mean. Each function throws BadInput for text that means nothing.
+
+struct Target {
+  fs::path file;
+  // Empty for all of the file's subjects.
+  Names subjects;
+};
+
+// One target for each file, in the order given.
+std::vector<Target> ParseTargets(const std::vector<std::string>& texts);
+
+// Ascending.
+std::vector<int> ParseWorlds(const std::string& list);
+
+std::vector<const Property*> ParseProperties(const std::string& list);
+
+// The option, or else the interpreter beside this program, the active environment's, or python3.
+std::string ChoosePython(const std::string& option);
+
+// --require.
+class Requirements {
+ public:
+  explicit Requirements(const std::string& list);
+
+  bool Has(std::string_view word) const { return Contains(words_, word); }
+  int world_min() const { return world_min_; }
+  // A sentence for each requirement that these cases do not meet.
+  std::vector<std::string> Unmet(const Backend& backend, const Tally& tally) const;
+
+ private:
+  Names words_;
+  int world_min_ = 0;
+};
+
+void ValidateBackendOptions(const Options& options);
+
+// Throws Unavailable if the interpreter's `environment` cannot give what was asked for.
+Backend ChooseBackend(const Options& options, const Requirements& requirements,
+                      const Json& environment);
+
+}  // namespace shardcheck

@@ -1,0 +1,161 @@
+#include "harness/cli/options.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+
+#include "harness/base/embedded.h"
+#include "harness/base/errors.h"
+
+namespace shardcheck {
+namespace {
+
+// CLI11 would wrap a negative number round, and lets NaN through a range.
+template <typename T>
+CLI::Validator AtLeast(T low, const char* wanted) {
+  const auto check = [=](const std::string& text) {
+    T value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool fits = error == std::errc() && end == text.data() + text.size() && value >= low &&
+                      std::isfinite(static_cast<double>(value));
+    return fits ? "" : fmt::format("'{}' is not {}", text, wanted);
+  };
+  return CLI::Validator(check, "");
+}
+
+// Given twice, a comma-separated option has both lists.
+void AddList(CLI::App& command, const char* name, std::string& list, const char* type,
+             const char* help) {
+  command.add_option(name, list, help)->type_name(type)->join(',');
+}
+
+void AddInterpreterOptions(CLI::App& command, Options& options) {
+  command
+      .add_option("--python", options.python,
+                  "The interpreter to check; it needs only torch 2.3 or later")
+      ->type_name("EXE");
+  command.add_option("--device", options.device, "Where tensors live")->type_name("cpu|cuda");
+  command
+      .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
+      ->type_name("SECONDS")
+      ->check(AtLeast(1e-3, "a positive number of seconds"));
+  command.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
+}
+
+void AddRankOptions(CLI::App& command, Options& options) {
+  command
+      .add_option("--ranks", options.ranks,
+                  "The backend (default: nccl with two GPUs or more, else gloo)")
+      ->type_name("gloo|nccl");
+  AddList(command, "--require", options.requirements, "LIST",
+          "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
+}
+
+void AddToleranceOption(CLI::App& command, Options& options) {
+  command
+      .add_option("--tolerance", options.tolerances,
+                  "Allow a difference under matching keys; may be repeated")
+      ->type_name("GLOB[:DTYPE]=RTOL,ATOL")
+      ->allow_extra_args(false);
+}
+
+void AddFindingOptions(CLI::App& command, Options& options, const char* known_help) {
+  AddToleranceOption(command, options);
+  command.add_option("--known", options.known, known_help)->type_name("FILE|none");
+  command
+      .add_option("--out", options.out,
+                  "Where saved cases, repro scripts and logs go (default .shardcheck)")
+      ->type_name("DIR");
+}
+
+void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
+  command.add_option("TARGET", options.targets, "file.py, or file.py::name for one subject")
+      ->type_name("")
+      ->required();
+  AddList(command, "--property", options.properties, "LIST",
+          "Some of load,resize,names,save (default: all that apply)");
+  AddList(command, "--world", options.worlds, "LIST", "World sizes to draw from (default 1,2,3,4)");
+  command.add_option("--cases", options.cases, cases_help)
+      ->type_name("N")
+      ->check(AtLeast(1, "a positive whole number"));
+  command.add_option("--seed", options.seed, "The same seed draws the same cases (default 0)")
+      ->type_name("N")
+      ->check(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+}
+
+void AddCommands(CLI::App& app, Options& options) {
+  constexpr const char* kKnownHelp =
+      "PyTorch bugs to list without failing (default: those we know)";
+  const auto add = [&](CLI::App& parent, Command command, const char* name,
+                       const char* help) -> CLI::App& {
+    CLI::App& child = *parent.add_subcommand(name, help);
+    child.callback([&options, command] { options.command = command; });
+    AddInterpreterOptions(child, options);
+    AddRankOptions(child, options);
+    return child;
+  };
+  CLI::App& run = add(app, Command::kRun, "run", "Check subjects on generated cases");
+  AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
+  run.add_option("--time", options.time_seconds, "Stop drawing cases after this long in all")
+      ->type_name("SECONDS")
+      ->check(AtLeast(1e-3, "a positive number of seconds"));
+  AddFindingOptions(run, options, kKnownHelp);
+
+  CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
+  replay.add_option("CASE", options.case_file, "A case.json, or its folder")
+      ->type_name("")
+      ->required();
+  replay.add_flag("--git-bisect", options.git_bisect, "Exit as `git bisect run` expects");
+  AddFindingOptions(replay, options, "PyTorch bugs to list without failing (default: none)");
+
+  CLI::App& golden =
+      *app.add_subcommand("golden", "Record or check golden tensors")->require_subcommand(0, 1);
+  CLI::App& record =
+      add(golden, Command::kGoldenRecord, "record", "Record what one device computes");
+  AddDrawingOptions(record, options, "Goldens for each subject and property (default 10)");
+  AddToleranceOption(record, options);
+  record.add_option("--out", options.out)->group("");
+  record.add_flag("--overwrite", options.overwrite, "Replace goldens that exist");
+  CLI::App& check =
+      add(golden, Command::kGoldenCheck, "check", "Hold one device and ranks to the goldens");
+  AddDrawingOptions(check, options, "Runs of each golden at each world size (default 1)");
+  AddFindingOptions(check, options, kKnownHelp);
+  for (CLI::App* command : {&record, &check}) {
+    command->add_option("--dir", options.golden_dir, "The goldens' folder")
+        ->type_name("DIR")
+        ->required();
+  }
+  add(app, Command::kDoctor, "doctor", "Say what this machine and interpreter can check");
+}
+
+}  // namespace
+
+std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
+  Options options;
+  CLI::App app(
+      "Checks that a sharded PyTorch model loads, saves, resizes and names its state as it "
+      "does on one device.",
+      "shardcheck");
+  app.set_version_flag("--version", fmt::format("shardcheck {}", Version()));
+  app.require_subcommand(0, 1);
+  AddCommands(app, options);
+  app.footer(
+      "Exit codes: 0 all agrees, 1 a finding, 2 bad input, 3 could not check, 70 our fault.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw BadInput(fmt::format("{}; see shardcheck --help", error.what()));
+  }
+  if (app.get_subcommands().empty()) {
+    throw BadInput("give a command: run, replay, golden or doctor; see shardcheck --help");
+  }
+  if (app.got_subcommand("golden") && app.get_subcommand("golden")->get_subcommands().empty()) {
+    throw BadInput("golden needs record or check; see shardcheck golden --help");
+  }
+  return options;
+}
+
+}  // namespace shardcheck

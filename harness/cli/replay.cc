@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "harness/cli/commands.h"
+#include "harness/cli/session.h"
+#include "harness/report/saved_case.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr int kFlakyTries = 16;
+constexpr int kBisectSkip = 125;
+
+SavedCase ReadGivenCase(const Options& options) {
+  const fs::path path = options.case_file;
+  std::error_code ignored;
+  return ReadSavedCase(fs::is_directory(path, ignored) ? path / "case.json" : path);
+}
+
+// A fix may give the subject a hook of its own, or take one away.
+Case FollowEdits(Case test_case, const Domain& domain) {
+  const std::string& shard = domain.subject().shards.front();
+  if ((test_case.shard == kOwn) != (shard == kOwn)) {
+    test_case.shard = shard;
+    test_case.stacks = RootStack(shard);
+  }
+  const std::string& route = domain.routes().front();
+  if ((test_case.route == kOwn) != (route == kOwn)) test_case.route = route;
+  return test_case;
+}
+
+std::shared_ptr<const Golden> FindGolden(const SavedCase& saved) {
+  if (saved.golden.empty()) return nullptr;
+  const fs::path manifest = saved.golden.parent_path() / "manifest.json";
+  // By its case and not its file, so that a golden that was recorded again is found too.
+  for (Golden& golden : ReadGoldens(manifest)) {
+    const Case& recorded = golden.test_case;
+    if (recorded.property == saved.test_case.property && recorded.model == saved.test_case.model &&
+        recorded.saved == saved.test_case.saved) {
+      return std::make_shared<const Golden>(std::move(golden));
+    }
+  }
+  throw BadInput(fmt::format("{} no longer has a golden for this case", manifest.string()));
+}
+
+}  // namespace
+
+void ReplayCase(const Options& options, Terminal& terminal, RunResult& run) {
+  const SavedCase saved = ReadGivenCase(options);
+  const std::shared_ptr<const Golden> golden = FindGolden(saved);
+  Options replay = options;
+  if (replay.ranks.empty() && replay.device.empty()) {
+    replay.ranks = saved.ranks;
+    replay.device = saved.device;
+  }
+  // Whoever replays a case wants to see it fail, whoever's bug it is.
+  if (replay.known.empty()) replay.known = "none";
+  replay.worlds = std::to_string(saved.test_case.world);
+  Session session(replay, terminal, run);
+  session.AddTolerances(saved.tolerances);
+  if (std::error_code ignored; !fs::exists(saved.subject_file, ignored)) {
+    throw BadImport(fmt::format("{} needs the subject's file {}, which is not there",
+                                options.case_file, saved.subject_file.string()));
+  }
+  const OpenTarget open = session.Open({saved.subject_file, {saved.subject}});
+  const Subject& subject = open.subjects.front();
+  const Domain domain(subject, FindProperty(saved.test_case.property), session.worlds());
+  Trial trial(*open.pool, subject, session.tolerances());
+  session.Check(subject, trial, saved.test_case.property, [&](Search& search) {
+    search.Replay(domain, FollowEdits(saved.test_case, domain), saved.flaky ? kFlakyTries : 1,
+                  golden);
+  });
+  session.Finish();
+}
+
+int BisectExit(const Options& options, const RunResult& run) {
+  if (run.Exit() == kExitAgree) return 0;
+  if (run.Exit() != kExitFinding) return kBisectSkip;
+  // Functions are renamed over a history, so the innermost frame is not part of the likeness.
+  const SavedCase saved = ReadGivenCase(options);
+  const Finding& finding = run.properties.front().failures.front().finding();
+  const bool same = Name(finding.kind) == saved.kind && finding.step == saved.step &&
+                    finding.error_type == saved.error_type;
+  return same ? 1 : kBisectSkip;
+}
+
+}  // namespace shardcheck

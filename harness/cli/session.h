@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "harness/cli/choices.h"
+#include "harness/report/terminal.h"
+#include "harness/search/search.h"
+
+namespace shardcheck {
+
+// One file's subjects, and ranks that have imported it.
+struct OpenTarget {
+  std::unique_ptr<Pool> pool;
+  std::vector<Subject> subjects;
+};
+
+// What the commands that check subjects share: the options' meaning, the result so far, and how it
+// is shown and kept.
+class Session {
+ public:
+  // Throws BadInput. The references must outlive the session.
+  Session(const Options& options, Terminal& terminal, RunResult& run);
+
+  // Throws BadInput or Unavailable.
+  OpenTarget Open(const Target& target);
+
+  // Runs `work` on a new result. However `work` ends, its failures are saved and it is printed.
+  // Returns whether the subject's other properties are still worth checking.
+  bool Check(const Subject& subject, Trial& trial, const std::string& property,
+             const std::function<void(Search&)>& work);
+
+  // These rank below the command line's.
+  void AddTolerances(const std::vector<ToleranceRule>& rules);
+
+  // Adds unmet requirements to the run.
+  void Finish();
+
+  const Options& options() const { return options_; }
+  Terminal& terminal() { return terminal_; }
+  RunResult& run() { return run_; }
+  const std::vector<ToleranceRule>& tolerances() const { return tolerances_; }
+  // Those of --world that the backend can give. Requires an open target.
+  const std::vector<int>& worlds() const { return worlds_; }
+
+ private:
+  void Adopt(Pool& pool);
+  void Conclude(PropertyResult& result);
+
+  const Options& options_;
+  Terminal& terminal_;
+  RunResult& run_;
+  Requirements requirements_;
+  std::vector<int> worlds_;
+  std::vector<ToleranceRule> tolerances_;
+  std::vector<KnownBug> known_;
+  Backend backend_;
+};
+
+// The seed of one subject's property. It does not depend on what else is checked.
+uint64_t SeedFor(const Options& options, const Subject& subject, const Property& property);
+
+}  // namespace shardcheck

@@ -1,0 +1,39 @@
+#include "harness/report/artifacts.h"
+
+#include "harness/base/text.h"
+#include "harness/report/repro.h"
+
+namespace shardcheck {
+
+void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
+  constexpr size_t kNameBytesMax = 120;
+  const Finding& finding = failure.finding();
+  context.test_case = failure.smallest;
+  context.golden = failure.golden ? failure.golden->file : "";
+  context.kind = Name(finding.kind);
+  context.step = finding.step;
+  context.error_type = finding.error_type;
+  context.flaky = failure.flaky;
+
+  const std::string name =
+      fmt::format("{}-{}{}", FileName(Abridged(context.subject, kNameBytesMax)),
+                  failure.smallest.property, failure.known ? "-known" : "");
+  fs::path folder = out / name;
+  const std::string text = EncodeSavedCase(context, fs::absolute(folder));
+  std::error_code ignored;
+  for (int copy = 2; fs::exists(folder / "case.json", ignored) &&
+                     ReadTail(folder / "case.json", text.size() + 1) != text;
+       ++copy) {
+    folder = out / fmt::format("{}-{}", name, copy);
+  }
+  WriteFile(folder / "repro.py", ReproScript(context, failure, fs::absolute(folder)));
+  const std::vector<RankRecord>& ranks = failure.attempt.sharded.ranks;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);
+  }
+  WriteFile(folder / "case.json", text);
+  failure.case_file = folder / "case.json";
+  failure.repro_file = folder / "repro.py";
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,99 @@
+#include "harness/report/json_report.h"
+
+#include <array>
+
+#include "harness/base/embedded.h"
+
+namespace shardcheck {
+namespace {
+
+Json EncodeTally(const Tally& tally) {
+  Json worlds = Json::object();
+  for (const auto& [world, count] : tally.by_world) worlds[std::to_string(world)] = count;
+  return {{"compared", tally.compared},
+          {"split", tally.split},
+          {"uneven", tally.uneven},
+          {"empty_shard", tally.empty_shard},
+          {"by_world", worlds}};
+}
+
+Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
+  constexpr std::array kBlames = {"unknown", "subject", "pytorch"};
+  const Finding& finding = failure.finding();
+  Json encoded = {{"subject", result.subject},
+                  {"property", result.property},
+                  {"kind", Name(failure.kind())},
+                  {"step", finding.step},
+                  {"keys", finding.keys},
+                  {"ranks", finding.ranks},
+                  {"message", MessageOf(failure)},
+                  {"case", EncodeCase(failure.smallest)},
+                  {"drawn_case", EncodeCase(failure.drawn)},
+                  {"minimal", failure.minimal},
+                  {"hits", failure.hits},
+                  {"fault", kBlames.at(static_cast<size_t>(failure.blame))},
+                  {"passes_with", failure.passes_with},
+                  {"replay", failure.case_file.string()},
+                  {"repro", failure.repro_file.string()}};
+  if (!failure.cause.empty()) encoded["cause"] = failure.cause;
+  if (failure.golden) encoded["golden"] = failure.golden->file.string();
+  if (const std::optional<KnownBug>& bug = failure.known) {
+    encoded.update({{"id", bug->id}, {"title", bug->title}, {"link", bug->link}});
+  }
+  return encoded;
+}
+
+Json EncodeSetbacks(const std::vector<Setback>& setbacks) {
+  Json encoded = Json::array();
+  for (const Setback& setback : setbacks) {
+    encoded.push_back({{"case", EncodeCase(setback.test_case)}, {"message", setback.reason}});
+  }
+  return encoded;
+}
+
+Json EncodeCheck(const PropertyResult& result) {
+  return {{"subject", result.subject},
+          {"file", result.file.string()},
+          {"property", result.property},
+          {"seconds", result.seconds},
+          {"cases", EncodeTally(result.tally)},
+          {"not_run", result.not_run},
+          {"broken", EncodeSetbacks(result.broken)},
+          {"inconclusive", EncodeSetbacks(result.inconclusive)},
+          {"tolerance_used", result.tolerance_used},
+          {"notes", result.notes}};
+}
+
+}  // namespace
+
+Json JsonReport(const RunResult& run) {
+  Json findings = Json::array();
+  Json known = Json::array();
+  Json checks = Json::array();
+  for (const PropertyResult& result : run.properties) {
+    for (const Failure& failure : result.failures)
+      findings.push_back(EncodeFailure(result, failure));
+    for (const Failure& failure : result.known) known.push_back(EncodeFailure(result, failure));
+    checks.push_back(EncodeCheck(result));
+  }
+  Json report = {{"format", kReportFormat},
+                 {"shardcheck", Version()},
+                 {"verdict", run.VerdictName()},
+                 {"seconds", run.seconds},
+                 {"seed", run.seed},
+                 {"environment", run.environment},
+                 {"cases", EncodeTally(run.Total())},
+                 {"findings", findings},
+                 {"known", known},
+                 {"unchecked", run.Gaps()},
+                 {"checks", checks}};
+  const std::vector<const PropertyResult*> broken = run.BrokenSubjects();
+  if (!run.error.empty()) {
+    report["error"] = run.error;
+  } else if (!broken.empty()) {
+    report["error"] = broken.front()->subject + ": " + broken.front()->broken.front().reason;
+  }
+  return report;
+}
+
+}  // namespace shardcheck

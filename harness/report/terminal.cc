@@ -1,0 +1,210 @@
+#include "harness/report/terminal.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "harness/base/text.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr size_t kLabelWidthMin = 13;
+constexpr size_t kLabelWidthMax = 32;
+constexpr Seconds kProgressInterval{0.1};
+
+enum class Tint : uint8_t { kRed = 31, kGreen = 32, kYellow = 33 };
+
+std::string Tinted(std::string_view text, Tint tint, bool colour) {
+  if (!colour) return std::string(text);
+  return fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(tint), text);
+}
+
+std::string OneLine(std::string_view text) { return Join(Split(Printable(text), '\n'), "\\n"); }
+
+std::string Title(const PropertyResult& result) {
+  return OneLine(result.subject) + " · " + result.property;
+}
+
+std::string DescribeBlame(const Failure& failure) {
+  if (failure.blame == Blame::kPyTorch) {
+    return "PyTorch's: a plain model with none of your code fails in the same way";
+  }
+  const std::string& step = failure.finding().step;
+  if (step == "build" || (step == "shard" && failure.smallest.shard == kOwn)) {
+    return "the subject's: it shows before any state-dict call";
+  }
+  return "not PyTorch's: a plain model passes through PyTorch's own routes";
+}
+
+std::string RenderFailure(const PropertyResult& result, const Failure& failure,
+                          const Json& environment, bool colour) {
+  const Case& smallest = failure.smallest;
+  const bool single = failure.finding().step == kSingleDeviceStep;
+  std::vector<Line> lines = {{failure.minimal ? "smallest case" : "case",
+                              single ? DescribeBuilds(smallest) : DescribeCase(smallest)}};
+  if (!single && DescribeCase(failure.drawn) != DescribeCase(smallest)) {
+    lines.push_back({"shrunk from", DescribeCase(failure.drawn)});
+  }
+  if (failure.golden) {
+    lines.push_back({"golden", failure.golden->file.string() + ", from " + failure.golden->origin});
+  }
+  if (failure.flaky)
+    lines.push_back({"flaky", "this case passes in some fresh worlds; in others:"});
+  lines.insert(lines.end(), failure.finding().lines.begin(), failure.finding().lines.end());
+  if (!failure.cause.empty()) lines.push_back({"cause", failure.cause});
+  if (!failure.passes_with.empty())
+    lines.push_back({"passes with", Join(failure.passes_with, " · ")});
+  if (failure.blame != Blame::kUnknown) lines.push_back({"fault", DescribeBlame(failure)});
+  if (!failure.case_file.empty()) {
+    lines.push_back({"replay", failure.replay_command});
+    lines.push_back({"repro", failure.repro_file.string()});
+  }
+  const std::string where =
+      single ? "one device"
+             : fmt::format("{} on {}, {}", environment.value("ranks", ""),
+                           environment.value("device", ""), Counted(smallest.world, "rank"));
+  return fmt::format("{} {}: {}    torch {}, {}\n{}", Tinted("FAIL", Tint::kRed, colour),
+                     Title(result), Headline(failure.kind()),
+                     OneLine(environment.value("torch", "")), where, RenderLines(lines));
+}
+
+std::vector<Line> Remarks(const PropertyResult& result) {
+  std::vector<Line> lines;
+  for (const Failure& failure : result.known) {
+    const KnownBug& bug = *failure.known;
+    std::string text = fmt::format("{}: {} ({})", bug.id, bug.title, Counted(failure.hits, "case"));
+    if (!bug.link.empty()) text += "\n" + bug.link;
+    lines.push_back({"known bug", text + "\n" + failure.replay_command});
+  }
+  for (const auto& [label, setbacks] :
+       {std::pair{"inconclusive", &result.inconclusive}, std::pair{"broken", &result.broken}}) {
+    // A subject that is only broken gets an error message of its own.
+    if (setbacks->empty() || (setbacks == &result.broken && result.failures.empty())) continue;
+    lines.push_back(
+        {label, DescribeCase(setbacks->front().test_case) + "\n" + setbacks->front().reason});
+  }
+  for (const auto& [reason, count] : result.not_run) {
+    lines.push_back({"not run", fmt::format("{}: {}", Counted(count, "draw"), reason)});
+  }
+  for (const std::string& note : result.notes) lines.push_back({"note", note});
+  return lines;
+}
+
+std::string DescribeTally(const Tally& tally) {
+  std::vector<int> worlds;
+  worlds.reserve(tally.by_world.size());
+  for (const auto& [world, count] : tally.by_world) worlds.push_back(world);
+  if (worlds.empty()) return Counted(tally.compared, "case");
+  return fmt::format("{} at {}; {} split, {} uneven", Counted(tally.compared, "case"),
+                     Numbered("world size", worlds), tally.split, tally.uneven);
+}
+
+bool IsTerminal(int descriptor) {
+  const char* term = std::getenv("TERM");
+  return isatty(descriptor) != 0 && (term == nullptr || std::string_view(term) != "dumb");
+}
+
+}  // namespace
+
+std::string RenderLines(const std::vector<Line>& lines) {
+  size_t width = kLabelWidthMin;
+  for (const Line& line : lines) {
+    if (line.label.size() <= kLabelWidthMax) width = std::max(width, line.label.size());
+  }
+  const std::string indent = "\n" + std::string(width + 4, ' ');
+  std::string text;
+  for (const Line& line : lines) {
+    std::vector<std::string> parts = Split(Printable(line.text), '\n');
+    std::erase(parts, "");
+    text += fmt::format("  {:<{}}{}{}\n", OneLine(line.label), width,
+                        line.label.size() > width ? indent : "  ", Join(parts, indent));
+  }
+  return text;
+}
+
+std::string RenderProperty(const PropertyResult& result, const Json& environment, bool colour) {
+  std::string text;
+  for (const Failure& failure : result.failures) {
+    text += "\n" + RenderFailure(result, failure, environment, colour);
+  }
+  int failed = 0;
+  for (const Failure& failure : result.failures) failed += failure.hits;
+  std::string mark = Tinted("ok  ", Tint::kGreen, colour);
+  std::string outcome = DescribeTally(result.tally);
+  if (failed > 0) {
+    text += "\n";
+    mark = Tinted("fail", Tint::kRed, colour);
+    outcome = fmt::format("{} of {}", failed, outcome);
+  } else if (!result.inconclusive.empty() || !result.broken.empty() || result.tally.compared == 0) {
+    mark = Tinted("??  ", Tint::kYellow, colour);
+  }
+  if (result.tolerance_used > 0) {
+    outcome += fmt::format("; used {:.0f}% of a tolerance", 100 * result.tolerance_used);
+  }
+  return text +
+         fmt::format("{} {}: {} ({:.1f} s)\n", mark, Title(result), outcome, result.seconds) +
+         RenderLines(Remarks(result));
+}
+
+std::string RenderBroken(const PropertyResult& result) {
+  const Setback& first = result.broken.front();
+  std::string advice = "Fix it, or exclude such parameters with the subject's where=.";
+  if (first.test_case.model != first.test_case.saved) {
+    advice += " If the model should refuse such a checkpoint, say so with refuses=.";
+  }
+  return fmt::format("{}::{} is broken with {}: {}\n  {}", result.file.string(), result.subject,
+                     DescribeBuilds(first.test_case), Join(Split(first.reason, '\n'), "\n  "),
+                     advice);
+}
+
+std::string RenderSummary(const RunResult& run, bool colour) {
+  std::set<std::string> known;
+  for (const PropertyResult& result : run.properties) {
+    for (const Failure& failure : result.known) known.insert(failure.known->id);
+  }
+  std::string counts = Counted(run.Total().compared, "case") + " compared";
+  if (run.FindingCount() > 0) counts = Counted(run.FindingCount(), "finding") + ", " + counts;
+  if (!known.empty()) counts += ", " + Counted(std::ssize(known), "known PyTorch bug");
+  const std::string verdict = run.VerdictName();
+  const Tint tint = verdict == "agree"      ? Tint::kGreen
+                    : verdict == "disagree" ? Tint::kRed
+                                            : Tint::kYellow;
+  std::vector<Line> gaps;
+  for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", gap});
+  return fmt::format("\n{}: {} in {:.1f} s\n{}", Tinted(verdict, tint, colour), counts, run.seconds,
+                     RenderLines(gaps));
+}
+
+Terminal::Terminal()
+    : colour_(IsTerminal(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr),
+      interactive_(IsTerminal(STDERR_FILENO)) {}
+
+void Terminal::Print(std::string_view text) {
+  ClearProgress();
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+void Terminal::PrintError(std::string_view message) {
+  ClearProgress();
+  std::fputs(fmt::format("shardcheck: {}\n", Printable(message)).c_str(), stderr);
+}
+
+void Terminal::ShowProgress(std::string_view text) {
+  if (!interactive_ || (progress_shown_ && Since(progress_at_) < kProgressInterval)) return;
+  winsize size = {};
+  const bool has_width = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 8;
+  const std::string line = Abridged(OneLine(text), (has_width ? size.ws_col : 80) - 4);
+  std::fputs(fmt::format("\r\x1b[K{}", line).c_str(), stderr);
+  progress_shown_ = true;
+  progress_at_ = Clock::now();
+}
+
+void Terminal::ClearProgress() {
+  if (std::exchange(progress_shown_, false)) std::fputs("\r\x1b[K", stderr);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "harness/base/clock.h"
+#include "harness/report/run_result.h"
+
+namespace shardcheck {
+
+// The renderers return whole lines, with users' text made printable.
+
+std::string RenderProperty(const PropertyResult& result, const Json& environment, bool colour);
+// The message for a subject that fails on one device.
+std::string RenderBroken(const PropertyResult& result);
+std::string RenderSummary(const RunResult& run, bool colour);
+// Labels in one column, with text that may have several lines beside them.
+std::string RenderLines(const std::vector<Line>& lines);
+
+// Results go to stdout; errors, and a progress line if it is a terminal, to stderr.
+class Terminal {
+ public:
+  Terminal();
+  ~Terminal() { ClearProgress(); }
+  Terminal(const Terminal&) = delete;
+  Terminal& operator=(const Terminal&) = delete;
+
+  bool colour() const { return colour_; }
+  void Print(std::string_view text);
+  // Adds "shardcheck: " and a newline.
+  void PrintError(std::string_view message);
+  // Replaces the progress line, unless it was only just drawn.
+  void ShowProgress(std::string_view text);
+
+ private:
+  void ClearProgress();
+
+  bool colour_;
+  bool interactive_;
+  bool progress_shown_ = false;
+  Clock::time_point progress_at_;
+};
+
+}  // namespace shardcheck

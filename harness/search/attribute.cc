@@ -1,0 +1,62 @@
+#include "harness/search/attribute.h"
+
+namespace shardcheck {
+namespace {
+
+struct Control {
+  Blame blame = Blame::kUnknown;
+  Finding finding;
+};
+
+Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) {
+  const Finding& finding = attempt.verdict.finding;
+  if (finding.step == kSingleDeviceStep) return {};
+  // The control would only copy what the subject's own function did.
+  const bool in_own_code =
+      finding.step == "build" || (test_case.shard == kOwn && finding.step == "shard");
+  if (in_own_code) return {Blame::kSubject, {}};
+
+  Case control = test_case;
+  // A plain model has no hook to resize with.
+  control.saved.params = control.model.params;
+  bool same_route =
+      test_case.route != kOwn || finding.step == "shard" || finding.step == "name_optimizer";
+  if (test_case.route == kOwn) {
+    const std::optional<SeenRoute> seen = ObserveHabits(attempt).route;
+    same_route |= seen.has_value();
+    control.route = seen ? seen->name : "state_dict";
+    control.strict = !seen || seen->strict;
+  }
+  if (finding.step == "name_optimizer" && trial.subject().own_save_optimizer) same_route = false;
+
+  const Verdict verdict = trial.Run(control, {.control = true}).verdict;
+  if (verdict.agrees()) return {Blame::kSubject, {}};
+  const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&
+                     verdict.finding.keys == finding.keys;
+  return {alike && same_route ? Blame::kPyTorch : Blame::kUnknown, verdict.finding};
+}
+
+}  // namespace
+
+Blame Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
+  return RunControl(trial, test_case, attempt).blame;
+}
+
+std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug>& bugs,
+                                        const Case& test_case, const Attempt& attempt) {
+  const Features features =
+      ObserveFeatures(test_case, *trial.Inventoried(test_case.model), attempt);
+  std::optional<Control> control;
+  for (const KnownBug& bug : bugs) {
+    for (const Symptom& symptom : bug.symptoms) {
+      if (!symptom.Matches(attempt.verdict.finding, features)) continue;
+      if (!control) control = RunControl(trial, test_case, attempt);
+      if (control->blame == Blame::kPyTorch && symptom.Matches(control->finding, features)) {
+        return KnownMatch{&bug, &symptom};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace shardcheck

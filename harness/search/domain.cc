@@ -1,0 +1,65 @@
+#include "harness/search/domain.h"
+
+namespace shardcheck {
+
+Domain::Domain(const Subject& subject, const Property& property, std::vector<int> worlds)
+    : subject_(subject), property_(property), worlds_(std::move(worlds)) {
+  SHARDCHECK_ASSERT(!worlds_.empty());
+  // A subject's own function is written for its own wrappers, and owes nothing to others.
+  const bool has_own_hook =
+      subject.shards.front() == kOwn || routes().front() == kOwn || subject.own_save_optimizer;
+  wrappers_ = subject.wrappers.value_or(
+      property.wraps_by_default && !has_own_hook ? WrapperRecipes() : Names());
+  const auto add = [&](const Space& space, const std::string& name) {
+    axes_.push_back({&space, name, false});
+    if (property.resizes && space.changing()) axes_.push_back({&space, name, true});
+  };
+  for (const Parameter& parameter : subject.params) add(parameter.space, parameter.name);
+  add(subject.dtype, "");
+}
+
+void Domain::Pin(const Case& test_case, int world) {
+  pinned_ = test_case;
+  pinned_->world = world;
+  axes_.clear();
+}
+
+Point Domain::PointOf(const Case& test_case) const {
+  Point point;
+  for (const Axis& axis : axes_) {
+    const Build& build = axis.of_checkpoint ? test_case.saved : test_case.model;
+    const Json value = axis.name.empty() ? Json(build.dtype) : build.params.at(axis.name);
+    point.push_back(axis.space->IndexOf(value).value());
+  }
+  return point;
+}
+
+std::optional<Case> Domain::AtPoint(Case test_case, const Point& point) const {
+  test_case.property = property_.name;
+  if (pinned_) {
+    test_case.model = pinned_->model;
+    test_case.saved = pinned_->saved;
+    test_case.data_seed = pinned_->data_seed;
+  }
+  for (size_t i = 0; i < axes_.size(); ++i) {
+    const Axis& axis = axes_[i];
+    // The model's axis comes first and sets both sides; the checkpoint's then overrides its own.
+    for (Build* build : {&test_case.saved, &test_case.model}) {
+      if (axis.of_checkpoint && build == &test_case.model) continue;
+      if (axis.name.empty()) {
+        build->dtype = axis.space->At(point[i]);
+      } else {
+        build->params[axis.name] = axis.space->At(point[i]);
+      }
+    }
+  }
+  if (property_.resizes && test_case.model == test_case.saved) return std::nullopt;
+  return test_case;
+}
+
+Stacks RootStack(const std::string& shard) {
+  if (shard == kOwn) return {};
+  return {{"", ParseStack(shard)}};
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "properties/property.h"
+
+namespace shardcheck {
+
+// One number that a case's builds depend on: a parameter or the dtype, of the model or checkpoint.
+struct Axis {
+  const Space* space;
+  // Empty for the dtype.
+  std::string name;
+  bool of_checkpoint;
+};
+
+// An index into each axis's space.
+using Point = std::vector<int64_t>;
+
+// The cases that one property may draw for one subject.
+class Domain {
+ public:
+  // `worlds` is ascending. The references must outlive the domain.
+  Domain(const Subject& subject, const Property& property, std::vector<int> worlds);
+
+  const Subject& subject() const { return subject_; }
+  const Property& property() const { return property_; }
+  const std::vector<int>& worlds() const { return worlds_; }
+  const Names& routes() const { return property_.Routes(subject_); }
+  // The wrappers that may be drawn into stacks.
+  const Names& wrappers() const { return wrappers_; }
+  // Only a built-in load can be told to be lenient.
+  bool HasStrictness() const { return property_.loads && routes().front() != kOwn; }
+
+  // Empty once pinned.
+  const std::vector<Axis>& axes() const { return axes_; }
+  // Fixes the builds and the data to those of `test_case`, as a golden needs. Cases are drawn
+  // at `world`, and may shrink or vary to the other sizes.
+  void Pin(const Case& test_case, int world);
+  const std::optional<Case>& pinned() const { return pinned_; }
+
+  // Requires a case of this domain.
+  Point PointOf(const Case& test_case) const;
+  // Nothing if the property resizes and the point gives checkpoint and model the same build.
+  std::optional<Case> AtPoint(Case test_case, const Point& point) const;
+
+ private:
+  const Subject& subject_;
+  const Property& property_;
+  std::vector<int> worlds_;
+  Names wrappers_;
+  std::vector<Axis> axes_;
+  std::optional<Case> pinned_;
+};
+
+// The root wrapped in `shard`'s recipes, and nothing else.
+Stacks RootStack(const std::string& shard);
+
+}  // namespace shardcheck

@@ -1,0 +1,104 @@
+#include "harness/search/draw.h"
+
+#include <rapidcheck.h>
+
+#include <algorithm>
+
+namespace shardcheck {
+namespace {
+
+// inRange is half-open, and reaches its whole range only at the nominal size.
+int64_t Below(int64_t count) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<int64_t>(0, count));
+}
+
+bool OneIn(int64_t count) { return Below(count) == 0; }
+
+template <typename T>
+T AnyOf(const std::vector<T>& options) {
+  return options[Below(std::ssize(options))];
+}
+
+template <typename Draw>
+auto Generate(uint64_t seed, Draw draw) {
+  return rc::gen::exec(draw)(rc::Random(seed), rc::kNominalSize).value();
+}
+
+int64_t DrawIndex(const Space& space, int world) {
+  if (!space.ordered() || !OneIn(3)) return Below(space.size());
+  // The ends, and the sizes that leave a rank an empty, a short or an exact shard.
+  std::vector<int64_t> edges = {0, space.size() - 1};
+  for (const int size : {world - 1, world, world + 1, 2 * world + 1}) {
+    if (const std::optional<int64_t> index = space.IndexOf(size)) edges.push_back(*index);
+  }
+  return AnyOf(edges);
+}
+
+Case DrawSettings(const Domain& domain) {
+  Case test_case;
+  // One rank splits nothing, so it gets a second chance to be something else.
+  test_case.world = AnyOf(domain.worlds());
+  if (test_case.world == 1 && OneIn(2)) test_case.world = AnyOf(domain.worlds());
+  if (domain.pinned()) test_case.world = domain.pinned()->world;
+  test_case.meta = AnyOf(domain.subject().inits) == "meta";
+  test_case.shard = AnyOf(domain.subject().shards);
+  test_case.stacks = RootStack(test_case.shard);
+  test_case.route = AnyOf(domain.routes());
+  // A lenient load of a checkpoint with other keys is not what the single device is asked to do.
+  test_case.strict = !domain.HasStrictness() || domain.property().resizes || !OneIn(3);
+  test_case.data_seed = Below(INT32_MAX);
+  return test_case;
+}
+
+void InsertWrappers(const Names& wrappers, Names& recipes) {
+  for (const std::string& wrapper : wrappers) {
+    if (Contains(recipes, wrapper) || !OneIn(3)) continue;
+    recipes.insert(recipes.begin() + Below(std::ssize(recipes) + 1), wrapper);
+  }
+}
+
+}  // namespace
+
+Case DrawCase(const Domain& domain, uint64_t seed) {
+  return Generate(seed, [&] {
+    const Case settings = DrawSettings(domain);
+    Point point;
+    for (const Axis& axis : domain.axes()) point.push_back(DrawIndex(*axis.space, settings.world));
+    if (std::optional<Case> test_case = domain.AtPoint(settings, point)) return *test_case;
+    // A resize that changes nothing: move one of the checkpoint's values.
+    std::vector<size_t> movable;
+    for (size_t i = 0; i < point.size(); ++i) {
+      if (domain.axes()[i].of_checkpoint) movable.push_back(i);
+    }
+    const size_t moved = AnyOf(movable);
+    const int64_t size = domain.axes()[moved].space->size();
+    point[moved] = (point[moved] + 1 + Below(size - 1)) % size;
+    return domain.AtPoint(settings, point).value();
+  });
+}
+
+Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventory& model,
+                  uint64_t seed) {
+  if (shard == kOwn) return {};
+  return Generate(seed, [&] {
+    Stacks stacks = RootStack(shard);
+    Names unit = stacks.front().recipes;
+    std::erase(unit, "ddp");
+    Names wrappers = domain.wrappers();
+    // Drawing these together would only have a rule throw the case away.
+    if (Contains(unit, "fsdp1")) std::erase(wrappers, "compile");
+    if (!model.root_is_container) InsertWrappers(wrappers, stacks.front().recipes);
+    // About four submodules are touched, however large the model.
+    const int64_t rarity = std::max<int64_t>(1, std::ssize(model.wrappable) / 4);
+    for (const std::string& path : model.wrappable) {
+      if (!OneIn(rarity)) continue;
+      Names recipes = Contains(model.shardable, path) && OneIn(2) ? unit : Names();
+      InsertWrappers(wrappers, recipes);
+      if (!recipes.empty()) stacks.push_back({path, recipes});
+    }
+    std::reverse(stacks.begin(), stacks.end());
+    return stacks;
+  });
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,75 @@
+#include "harness/search/features.h"
+
+#include <algorithm>
+
+namespace shardcheck {
+namespace {
+
+std::string RecipeFamily(const std::string& recipe) { return IsFsdp1(recipe) ? "fsdp1" : recipe; }
+
+void AddStackFeatures(const Stacks& stacks, Features& features) {
+  for (const Stack& outer : stacks) {
+    for (size_t i = 0; i < outer.recipes.size(); ++i) {
+      const std::string& recipe = outer.recipes[i];
+      features.insert(RecipeFamily(recipe));
+      if (IsFsdp1(recipe)) features.insert(recipe == "fsdp1" ? "fsdp1_flat_params" : recipe);
+      for (const Stack& inner : stacks) {
+        if (!IsWithin(inner.path, outer.path)) continue;
+        const size_t depth = inner.path == outer.path ? i : inner.recipes.size();
+        for (size_t j = 0; j < depth; ++j) {
+          features.insert(RecipeFamily(recipe) + ">" + RecipeFamily(inner.recipes[j]));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Habits ObserveHabits(const Attempt& attempt) {
+  Habits habits;
+  for (const RankRecord& record : attempt.sharded.ranks) {
+    if (const Report* report = record.Find(kShardedReport); report != nullptr && !habits.stacks) {
+      habits.stacks = DecodeStacks(report->facts().at("stacks"));
+    }
+    if (!habits.route) habits.route = record.seen_route;
+  }
+  return habits;
+}
+
+Features PredictFeatures(const Case& test_case, const Inventory& model, const Habits& habits) {
+  Features features;
+  AddStackFeatures(test_case.shard == kOwn ? habits.stacks.value_or(Stacks()) : test_case.stacks,
+                   features);
+  SeenRoute route = {test_case.route, test_case.strict};
+  if (test_case.route == kOwn) route = habits.route.value_or(route);
+  features.insert("route=" + route.name);
+  features.insert(route.strict ? "strict" : "lenient");
+  features.insert(test_case.meta ? "meta" : "eager");
+  features.insert(test_case.world > 1 ? "several_ranks" : "one_rank");
+  if (model.has_ties) features.insert("tied");
+  if (model.has_shared_module) features.insert("shared_module");
+  if (!model.ObjectKeys().empty()) features.insert("extra_state");
+  for (const Holding& holding : model.live.holdings()) {
+    if (holding.role == Role::kBuffer) features.insert("buffer");
+    if (holding.role == Role::kTransient) features.insert("non_persistent_buffer");
+    if (holding.role == Role::kParameter && !holding.trainable) features.insert("frozen");
+    if (holding.shape.empty()) features.insert("scalar");
+  }
+  return features;
+}
+
+Features ObserveFeatures(const Case& test_case, const Inventory& model, const Attempt& attempt) {
+  Features features = PredictFeatures(test_case, model, ObserveHabits(attempt));
+  if (attempt.spread.uneven) features.insert("uneven");
+  if (attempt.spread.empty_shard) features.insert("empty_shard");
+  if (attempt.spread.strided) features.insert("strided");
+  if (attempt.spread.partial) features.insert("partial");
+  return features;
+}
+
+bool HasAll(const Features& features, const Features& wanted) {
+  return std::includes(features.begin(), features.end(), wanted.begin(), wanted.end());
+}
+
+}  // namespace shardcheck

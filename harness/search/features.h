@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "harness/search/trial.h"
+
+namespace shardcheck {
+
+// Words for what a case exercises, such as "fsdp1>checkpoint", "route=full" and "tied". Known bugs
+// are described by them, and the search steers by them. docs/known-bugs.md lists them.
+using Features = std::set<std::string>;
+
+// What a subject's own functions were seen to do.
+struct Habits {
+  std::optional<Stacks> stacks;
+  std::optional<SeenRoute> route;
+};
+
+Habits ObserveHabits(const Attempt& attempt);
+
+// The features that can be told before the case runs.
+Features PredictFeatures(const Case& test_case, const Inventory& model, const Habits& habits);
+
+// Those, and how the tensors came to lie.
+Features ObserveFeatures(const Case& test_case, const Inventory& model, const Attempt& attempt);
+
+bool HasAll(const Features& features, const Features& wanted);
+
+}  // namespace shardcheck

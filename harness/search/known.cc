@@ -1,0 +1,97 @@
+#include "harness/search/known.h"
+
+#include <toml++/toml.h>
+
+#include "harness/base/embedded.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr int64_t kKnownFormat = 1;
+
+// A misspelt field would match anything, and so mute too much.
+void RequireFields(const toml::table& table, const Names& allowed) {
+  for (const auto& [key, value] : table) RequireKnown("field", key.str(), allowed);
+}
+
+std::string TextField(const toml::table& table, const char* field, bool required) {
+  const std::optional<std::string> text = table[field].value<std::string>();
+  if (!text && (required || table.contains(field))) {
+    throw BadInput(
+        fmt::format("the table at line {} needs text for '{}'", table.source().begin.line, field));
+  }
+  return text.value_or("");
+}
+
+std::vector<const toml::table*> TablesAt(const toml::table& table, const char* field) {
+  std::vector<const toml::table*> tables;
+  if (!table.contains(field)) return tables;
+  if (!table[field].is_array_of_tables())
+    throw BadInput(fmt::format("write '{0}' as [[{0}]]", field));
+  for (const toml::node& node : *table[field].as_array()) tables.push_back(node.as_table());
+  return tables;
+}
+
+Symptom ParseSymptom(const toml::table& table) {
+  RequireFields(table, {"kind", "step", "exception", "message", "features"});
+  Symptom symptom{TextField(table, "kind", true),
+                  TextField(table, "step", false),
+                  TextField(table, "exception", false),
+                  TextField(table, "message", false),
+                  {}};
+  RequireKnown("kind", symptom.kind, KindNames());
+  if (!table.contains("features")) return symptom;
+  const toml::array* features = table["features"].as_array();
+  if (features == nullptr || !(features->empty() || features->is_homogeneous<std::string>())) {
+    throw BadInput("'features' must be a list of words");
+  }
+  for (const toml::node& feature : *features) symptom.features.insert(feature.as_string()->get());
+  return symptom;
+}
+
+KnownBug ParseBug(const toml::table& table) {
+  RequireFields(table, {"id", "title", "link", "releases", "symptom"});
+  KnownBug bug{TextField(table, "id", true),
+               TextField(table, "title", true),
+               TextField(table, "link", false),
+               TextField(table, "releases", false),
+               {}};
+  for (const toml::table* symptom : TablesAt(table, "symptom"))
+    bug.symptoms.push_back(ParseSymptom(*symptom));
+  if (bug.symptoms.empty()) throw BadInput(fmt::format("'{}' has no [[bug.symptom]]", bug.id));
+  return bug;
+}
+
+}  // namespace
+
+bool Symptom::Matches(const Finding& finding, const Features& case_features) const {
+  return kind == Name(finding.kind) && (step.empty() || step == finding.step) &&
+         (exception.empty() || exception == finding.error_type) &&
+         finding.message.find(message) != std::string::npos && HasAll(case_features, features);
+}
+
+std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& name) {
+  return Decoding(name, "list of known bugs", [&] {
+    toml::table document;
+    try {
+      document = toml::parse(toml);
+    } catch (const toml::parse_error& error) {
+      throw BadInput(fmt::format("line {}: {}", error.source().begin.line, error.description()));
+    }
+    if (document["format"].value<int64_t>() != kKnownFormat) {
+      throw BadInput(fmt::format("it needs the line 'format = {}'", kKnownFormat));
+    }
+    RequireFields(document, {"format", "bug"});
+    std::vector<KnownBug> bugs;
+    for (const toml::table* bug : TablesAt(document, "bug")) bugs.push_back(ParseBug(*bug));
+    return bugs;
+  });
+}
+
+std::vector<KnownBug> LoadKnownBugs(const std::string& option) {
+  if (option == "none") return {};
+  if (option.empty()) return ParseKnownBugs(EmbeddedFiles().at("suites/known.toml"), "known.toml");
+  return ParseKnownBugs(ReadFile(option), option);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/search/features.h"
+
+namespace shardcheck {
+
+// One way in which a known bug shows. Empty fields match anything.
+struct Symptom {
+  std::string kind;
+  std::string step;
+  std::string exception;
+  // A part of the finding's message.
+  std::string message;
+  Features features;
+
+  bool Matches(const Finding& finding, const Features& case_features) const;
+};
+
+// A bug in PyTorch that is listed and does not fail a run.
+struct KnownBug {
+  std::string id;
+  std::string title;
+  std::string link;
+  // For readers. Nothing is decided by a version.
+  std::string releases;
+  std::vector<Symptom> symptoms;
+};
+
+// `name` is the file's, for errors. Throws BadInput.
+std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& name);
+
+// "none", a file, or with an empty `option` the list that is built in.
+std::vector<KnownBug> LoadKnownBugs(const std::string& option);
+
+}  // namespace shardcheck

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/search/known.h"
+
+namespace shardcheck {
+
+// Whose code a finding is in, as far as a control could tell.
+enum class Blame : uint8_t { kUnknown, kSubject, kPyTorch };
+
+// A finding, with all that was learnt about it.
+struct Failure {
+  Case drawn;
+  Case smallest;
+  // The run of `smallest`.
+  Attempt attempt;
+  std::shared_ptr<const Golden> golden;
+  // Whether shrinking ran to its end.
+  bool minimal = false;
+  // Set if the case also passed in a fresh world.
+  bool flaky = false;
+  // Drawn cases that showed it.
+  int hits = 1;
+  Blame blame = Blame::kUnknown;
+  // A cause that an experiment confirmed, or empty.
+  std::string cause;
+  // Single changes that make `smallest` pass.
+  std::vector<std::string> passes_with;
+  // Set if the failure is a known bug's.
+  std::optional<KnownBug> known;
+  // Where the saved case and the repro script are, once they are written.
+  fs::path case_file;
+  fs::path repro_file;
+  std::string replay_command;
+
+  const Finding& finding() const { return attempt.verdict.finding; }
+  Kind kind() const { return flaky ? Kind::kFlaky : finding().kind; }
+};
+
+// Drawn cases that reached a verdict. Shrinking and experiments are not counted.
+struct Tally {
+  int compared = 0;
+  int split = 0;
+  int uneven = 0;
+  int empty_shard = 0;
+  std::map<int, int> by_world;
+
+  void Add(const Tally& other);
+};
+
+// A case that got no verdict.
+struct Setback {
+  Case test_case;
+  std::string reason;
+};
+
+// What checking one property of one subject came to.
+struct PropertyResult {
+  std::string subject;
+  fs::path file;
+  std::string property;
+  Tally tally;
+  std::vector<Failure> failures;
+  std::vector<Failure> known;
+  std::vector<Setback> broken;
+  std::vector<Setback> inconclusive;
+  // Counts by reason.
+  std::map<std::string, int> not_run;
+  std::set<std::string> notes;
+  double tolerance_used = 0;
+  double seconds = 0;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,190 @@
+#include "harness/search/search.h"
+
+#include <algorithm>
+
+#include "harness/base/interrupt.h"
+#include "harness/search/draw.h"
+#include "harness/tensor/values.h"
+
+namespace shardcheck {
+namespace {
+
+using Outcome = Verdict::Outcome;
+
+// Draws in a row that could not be run before the domain is taken to have nothing more.
+constexpr int kBarrenDrawsMax = 500;
+constexpr size_t kSetbacksMax = 8;
+constexpr size_t kNotesMax = 12;
+// What this many hits have in common is taken for the finding's cause, and avoided.
+constexpr int kHitsBeforeSteering = 6;
+
+}  // namespace
+
+Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
+  Case test_case = DrawCase(domain, seed);
+  if (const auto model = trial.Inventoried(test_case.model)) {
+    test_case.stacks = DrawStacks(domain, test_case.shard, *model, MixSeed(seed, "stacks"));
+  }
+  return test_case;
+}
+
+Search::Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
+               PropertyResult& result)
+    : trial_(trial), known_(known), progress_(progress), result_(result) {}
+
+bool Search::ShouldStop() const {
+  return hopeless_ || result_.broken.size() >= kSetbacksMax ||
+         result_.inconclusive.size() >= kSetbacksMax;
+}
+
+void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& budget,
+                     const std::shared_ptr<const Golden>& golden) {
+  Seconds spent{0};
+  int barren = 0;
+  for (int64_t draw = 0, run = 0; run < budget.cases && barren < kBarrenDrawsMax && !ShouldStop();
+       ++draw) {
+    if (budget.duration && spent > *budget.duration && run > 0) return;
+    ThrowIfInterrupted();
+    progress_(fmt::format("case {}", result_.tally.compared + 1));
+    const Clock::time_point start = Clock::now();
+    const Case test_case = DrawWholeCase(trial_, domain, MixSeed(seed, std::to_string(draw)));
+    Attempt attempt;
+    if (const std::optional<std::string> reason = ReasonToSteer(test_case)) {
+      attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
+    } else {
+      attempt = trial_.Run(test_case, {.fresh = always_fresh_, .golden = golden.get()});
+    }
+    const bool ran = attempt.verdict.outcome != Outcome::kNotRun;
+    barren = ran ? 0 : barren + 1;
+    run += ran ? 1 : 0;
+    std::optional<Failure> failure = Record(test_case, std::move(attempt), golden);
+    spent += Since(start);
+    if (failure) Investigate(domain, std::move(*failure), budget.shrink);
+  }
+}
+
+void Search::Replay(const Domain& domain, const Case& test_case, int tries,
+                    const std::shared_ptr<const Golden>& golden) {
+  Attempt attempt;
+  for (int i = 0; i < tries; ++i) {
+    attempt = trial_.Run(test_case, {.fresh = true, .golden = golden.get()});
+    if (!attempt.verdict.agrees()) break;
+  }
+  if (std::optional<Failure> failure = Record(test_case, std::move(attempt), golden)) {
+    failure->flaky = tries > 1;
+    Failure& kept = result_.failures.emplace_back(std::move(*failure));
+    Investigation(trial_, domain, known_, progress_, kept).Diagnose();
+  }
+}
+
+std::optional<std::string> Search::ReasonToSteer(const Case& test_case) {
+  const auto model = hazards_.empty() ? nullptr : trial_.Inventoried(test_case.model);
+  if (model == nullptr) return std::nullopt;
+  const Features features = PredictFeatures(test_case, *model, habits_);
+  for (const auto& [name, hazard] : hazards_) {
+    if (hazard.hits >= kHitsBeforeSteering && HasAll(features, hazard.features))
+      return hazard.reason;
+  }
+  return std::nullopt;
+}
+
+void Search::NoteHazard(const std::string& name, const Case& test_case, const std::string& reason) {
+  const Features features =
+      PredictFeatures(test_case, *trial_.Inventoried(test_case.model), habits_);
+  Hazard& hazard = hazards_.try_emplace(name, Hazard{features, 0, reason}).first->second;
+  std::erase_if(hazard.features, [&](const std::string& word) { return !features.contains(word); });
+  ++hazard.hits;
+}
+
+void Search::RecordSetback(const Case& test_case, const Attempt& attempt) {
+  const Verdict& verdict = attempt.verdict;
+  if (verdict.outcome == Outcome::kNotRun) {
+    ++result_.not_run[verdict.reason];
+    return;
+  }
+  (verdict.outcome == Outcome::kBroken ? result_.broken : result_.inconclusive)
+      .push_back({test_case, verdict.reason});
+  // Another deadline would cost as much again, and a model that does not build is not worth more.
+  hopeless_ |= attempt.reference.ranks.empty() ||
+               attempt.reference.end == Evidence::End::kTimeout ||
+               attempt.sharded.end == Evidence::End::kTimeout;
+}
+
+std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
+                                      const std::shared_ptr<const Golden>& golden) {
+  const Verdict& verdict = attempt.verdict;
+  for (const std::string& note : verdict.notes) {
+    if (result_.notes.size() < kNotesMax) result_.notes.insert(note);
+  }
+  if (!verdict.agrees() && !verdict.found()) {
+    RecordSetback(test_case, attempt);
+    return std::nullopt;
+  }
+  const Spread& spread = attempt.spread;
+  result_.tally.Add(
+      {1, spread.split ? 1 : 0, spread.uneven ? 1 : 0, spread.empty_shard ? 1 : 0, {}});
+  if (!attempt.sharded.ranks.empty()) ++result_.tally.by_world[test_case.world];
+  result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
+  if (verdict.agrees()) return std::nullopt;
+
+  habits_ = ObserveHabits(attempt);
+  const std::string signature = verdict.finding.Signature();
+  const bool costly = verdict.finding.EndsWorld();
+  const std::optional<KnownMatch> match = MatchKnownBug(trial_, known_, test_case, attempt);
+  if (costly && match) {
+    // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
+    // be seen in a case that this one ends, but can beside a silent one: those cases go on.
+    const std::string reason = "steered round the known bug " + match->bug->id;
+    const Features predicted =
+        PredictFeatures(test_case, *trial_.Inventoried(test_case.model), habits_);
+    if (HasAll(predicted, match->symptom->features)) {
+      hazards_[fmt::format("{} {}", reason, fmt::join(match->symptom->features, " "))] = {
+          match->symptom->features, kHitsBeforeSteering, reason};
+    }
+  } else if (costly) {
+    NoteHazard(signature, test_case, "steered round a finding");
+  }
+  for (Failure& seen : match ? result_.known : result_.failures) {
+    if (match ? seen.known->id == match->bug->id : seen.finding().Signature() == signature) {
+      ++seen.hits;
+      return std::nullopt;
+    }
+  }
+  Failure failure;
+  failure.drawn = failure.smallest = test_case;
+  failure.attempt = std::move(attempt);
+  failure.golden = golden;
+  if (!match) return failure;
+  failure.known = *match->bug;
+  failure.blame = Blame::kPyTorch;
+  result_.known.push_back(std::move(failure));
+  return std::nullopt;
+}
+
+void Search::Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget) {
+  Failure& kept = result_.failures.emplace_back(std::move(failure));
+  Investigation investigation(trial_, domain, known_, progress_, kept);
+  if (!investigation.Confirm()) {
+    result_.notes.insert(fmt::format(
+        "a case failed ({}) after others had run in the same processes, and passes in new ones; "
+        "every later case got new processes",
+        Headline(kept.kind())));
+    always_fresh_ = true;
+    hazards_.erase(kept.finding().Signature());
+    result_.failures.pop_back();
+    return;
+  }
+  // A fresh world may have shown another fault than the warm one did, and one that was found
+  // before.
+  for (Failure& seen : result_.failures) {
+    if (&seen != &kept && seen.finding().Signature() == kept.finding().Signature()) {
+      ++seen.hits;
+      result_.failures.pop_back();
+      return;
+    }
+  }
+  investigation.Minimize(budget);
+  investigation.Explain(budget.duration_max / 3);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "harness/search/investigate.h"
+
+namespace shardcheck {
+
+struct SearchBudget {
+  int cases = 100;
+  // For drawing and running cases. An investigation has its own budget.
+  std::optional<Seconds> duration;
+  ShrinkBudget shrink;
+};
+
+// Checks one property of one subject, adding to `result` as it goes.
+class Search {
+ public:
+  // All arguments must outlive the search.
+  Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
+         PropertyResult& result);
+
+  // Draws and runs cases. It goes on after a finding, and steers round those that cost a world.
+  // With a `golden`, the domain must be pinned to its case.
+  void Explore(const Domain& domain, uint64_t seed, const SearchBudget& budget,
+               const std::shared_ptr<const Golden>& golden = nullptr);
+
+  // Runs one case in a fresh world, up to `tries` times until it fails, and does not shrink it.
+  void Replay(const Domain& domain, const Case& test_case, int tries,
+              const std::shared_ptr<const Golden>& golden);
+
+  // Whether more cases would only repeat a setback.
+  bool ShouldStop() const;
+
+ private:
+  // Cases with all of `features` have cost a world `hits` times.
+  struct Hazard {
+    Features features;
+    int hits = 0;
+    std::string reason;
+  };
+
+  std::optional<std::string> ReasonToSteer(const Case& test_case);
+  // Returns the failure if it is new, and not a known bug's.
+  std::optional<Failure> Record(const Case& test_case, Attempt attempt,
+                                const std::shared_ptr<const Golden>& golden);
+  void RecordSetback(const Case& test_case, const Attempt& attempt);
+  void NoteHazard(const std::string& name, const Case& test_case, const std::string& reason);
+  void Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget);
+
+  Trial& trial_;
+  const std::vector<KnownBug>& known_;
+  const Progress& progress_;
+  PropertyResult& result_;
+  Habits habits_;
+  std::map<std::string, Hazard> hazards_;
+  bool always_fresh_ = false;
+  bool hopeless_ = false;
+};
+
+// The case that `seed` draws, with stacks for its model.
+Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed);
+
+}  // namespace shardcheck

@@ -1,0 +1,184 @@
+#include "harness/search/trial.h"
+
+#include "harness/judge/endings.h"
+#include "properties/rules.h"
+
+namespace shardcheck {
+namespace {
+
+using Outcome = Verdict::Outcome;
+using InventoryPointer = std::shared_ptr<const Inventory>;
+
+constexpr size_t kDescriptionsMax = 256;
+
+State CastLike(State source, const Report& state) {
+  for (NamedTensor& entry : source) {
+    if (const Holding* held = state.Find(entry.key)) entry.tensor = Cast(entry.tensor, held->dtype);
+  }
+  return source;
+}
+
+Verdict OnSingleDevice(Verdict verdict) {
+  verdict.finding.step = kSingleDeviceStep;
+  verdict.finding.ranks.clear();
+  return verdict;
+}
+
+// Holds the single device to the golden, then gives its report the golden's values.
+Verdict AdoptGolden(const Golden& golden, const std::vector<ToleranceRule>& rules, Report& result) {
+  std::vector<Holding> recorded;
+  for (const NamedTensor& entry : golden.expected)
+    recorded.push_back(HoldWhole(entry.key, entry.tensor));
+  const Report expected(std::move(recorded));
+  std::vector<Holding> holdings = result.holdings();
+  std::vector<Holding> tensors = holdings;
+  std::erase_if(tensors, [](const Holding& holding) { return holding.role == Role::kObject; });
+  const Report actual(std::move(tensors));
+  Verdict verdict = JudgeTensors({.report = expected,
+                                  .tolerances = ChooseTolerances(expected, golden.source, rules),
+                                  .step = kSingleDeviceStep,
+                                  .what = "against the golden"},
+                                 {{kOneDevice, &actual}});
+  for (Holding& holding : holdings) {
+    const Holding* recorded_holding = expected.Find(holding.key);
+    if (recorded_holding != nullptr && !verdict.found()) holding.local = recorded_holding->local;
+  }
+  result = verdict.found() ? expected : Report(std::move(holdings), result.facts());
+  return verdict.found() ? OnSingleDevice(verdict) : verdict;
+}
+
+bool DeclaresRefusal(const RankRecord& reference) {
+  const Report* declaration = reference.Find("declaration");
+  return declaration != nullptr && declaration->facts().at("refuses").get<bool>();
+}
+
+}  // namespace
+
+Trial::Trial(Executor& executor, const Subject& subject, std::vector<ToleranceRule> rules)
+    : executor_(executor), subject_(subject), rules_(std::move(rules)) {
+  rules_.insert(rules_.end(), subject.tolerances.begin(), subject.tolerances.end());
+}
+
+Trial::Description Trial::Describe(const Build& build, bool control) {
+  const std::string key = fmt::format("{} {} {}", Dump(build.params), build.dtype, control);
+  if (const auto found = descriptions_.find(key); found != descriptions_.end())
+    return found->second;
+  if (descriptions_.size() >= kDescriptionsMax) descriptions_.clear();
+  return descriptions_.emplace(key, DescribeAnew(build, control)).first->second;
+}
+
+Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
+  const auto perform = [&](const Steps& steps) {
+    return executor_.Perform(subject_.name, kSingleDevice, steps, {}, false);
+  };
+  if (subject_.has_where) {
+    const Evidence evidence = perform({{"admit", {{"params", build.params}}}});
+    if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
+    if (!evidence.ranks[0].reports.at("admission").facts().at("admitted").get<bool>()) {
+      return Verdict::Of(Outcome::kNotRun, "the subject's where excludes the parameters");
+    }
+  }
+  Steps steps = BuildSteps(build, false, control);
+  steps.push_back({"describe"});
+  const Evidence evidence = perform(steps);
+  if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
+  auto inventory = std::make_shared<const Inventory>(evidence.ranks[0]);
+  for (const Holding& entry : inventory->state.holdings()) {
+    if (!std::holds_alternative<Whole>(entry.layout)) {
+      return Verdict::Of(Outcome::kInconclusive,
+                         fmt::format("no values can be made for '{}': it is {}", entry.key,
+                                     shardcheck::Describe(entry.layout)));
+    }
+  }
+  return inventory;
+}
+
+std::shared_ptr<const Inventory> Trial::Inventoried(const Build& build) {
+  const Description description = Describe(build, false);
+  const auto* inventory = std::get_if<InventoryPointer>(&description);
+  return inventory != nullptr ? *inventory : nullptr;
+}
+
+std::optional<std::string> Trial::Screen(const Setting& setting) {
+  for (const Stack& stack : setting.test_case.stacks) {
+    if (!stack.path.empty() && !Contains(setting.model.wrappable, stack.path)) {
+      return fmt::format("the model has no module '{}' to wrap", stack.path);
+    }
+  }
+  if (auto rule = ExcludingRule(setting)) return rule;
+  for (const std::string& capability : NeededCapabilities(setting)) {
+    if (const auto cause = executor_.Lacks(capability)) {
+      return fmt::format("{} does not work here: {}", capability, *cause);
+    }
+  }
+  return std::nullopt;
+}
+
+Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
+  Attempt attempt;
+  const Description model = Describe(test_case.model, options.control);
+  const Description saved = Describe(test_case.saved, options.control);
+  for (const Description* description : {&model, &saved}) {
+    if (const auto* verdict = std::get_if<Verdict>(description)) {
+      attempt.verdict = *verdict;
+      return attempt;
+    }
+  }
+  const Setting setting{subject_, test_case, *std::get<InventoryPointer>(model),
+                        *std::get<InventoryPointer>(saved), options.control};
+  if (const auto reason = options.reference_only ? std::nullopt : Screen(setting)) {
+    attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
+  } else {
+    Perform(setting, options, attempt);
+  }
+  return attempt;
+}
+
+void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt) {
+  const Property& property = FindProperty(setting.test_case.property);
+  Plan& plan = attempt.plan = property.plan(setting);
+  Verdict& verdict = attempt.verdict;
+  std::vector<ToleranceRule> rules = rules_;
+  if (options.golden != nullptr) {
+    plan.source = options.golden->source;
+    rules.insert(rules.end(), options.golden->tolerances.begin(), options.golden->tolerances.end());
+  }
+
+  attempt.reference = executor_.Perform(
+      subject_.name, kSingleDevice, plan.reference,
+      options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source, options.fresh);
+  RankRecord& reference = attempt.reference.ranks.front();
+  const bool declared = DeclaresRefusal(reference);
+  const bool refused = reference.ending == Ending::kRaised && reference.step == "load";
+  if (refused && options.golden != nullptr) {
+    verdict = OnSingleDevice(JudgeEnding(attempt.reference));
+    verdict.finding.lines.front().label = Who({kOneDevice});
+  } else if (reference.ending != Ending::kFinished && !refused) {
+    verdict = JudgeSingleDevice(attempt.reference);
+  } else if (declared && !refused) {
+    verdict = Verdict::Of(Outcome::kBroken,
+                          "one device accepts a checkpoint that the subject says it refuses");
+  } else if (!refused && !property.result.empty()) {
+    Report& result = reference.reports.at(property.result);
+    if (options.golden != nullptr) verdict = AdoptGolden(*options.golden, rules, result);
+    attempt.tolerances = ChooseTolerances(result, plan.source, rules);
+  } else if (refused && options.reference_only) {
+    verdict = declared ? Verdict::Of(Outcome::kNotRun, "the subject refuses the checkpoint")
+                       : JudgeSingleDevice(attempt.reference);
+  }
+  if (!verdict.agrees() || options.reference_only) return;
+
+  attempt.sharded = executor_.Perform(subject_.name, setting.test_case.world, plan.sharded,
+                                      plan.source, options.fresh);
+  attempt.spread = MeasureSpread(Sightings(attempt.sharded, kShardedReport));
+  if (refused) {
+    verdict = JudgeRefusal(attempt.reference, attempt.sharded, declared);
+  } else if (attempt.sharded.end != Evidence::End::kFinished) {
+    verdict = JudgeEnding(attempt.sharded);
+  } else {
+    verdict =
+        property.judge(setting, {reference, attempt.sharded, plan.source, attempt.tolerances});
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/goldens/golden.h"
+#include "harness/judge/spread.h"
+#include "properties/property.h"
+
+namespace shardcheck {
+
+struct TrialOptions {
+  bool fresh = false;
+  // Runs a plain model of the same tree in place of the subject's.
+  bool control = false;
+  // An experiment: gives the single device the checkpoint already cast to the model's dtypes.
+  bool cast_first = false;
+  // Stops after the single device.
+  bool reference_only = false;
+  // Supplies the source and the expected values.
+  const Golden* golden = nullptr;
+};
+
+// One run of one case.
+struct Attempt {
+  Verdict verdict;
+  Plan plan;
+  Tolerances tolerances;
+  Spread spread;
+  // Without ranks if that side was not run.
+  Evidence reference;
+  Evidence sharded;
+};
+
+// Runs cases of one subject, on one device and on ranks, and judges them.
+class Trial {
+ public:
+  // `rules` outrank the subject's own tolerances. Both references must outlive the trial.
+  Trial(Executor& executor, const Subject& subject, std::vector<ToleranceRule> rules);
+
+  const Subject& subject() const { return subject_; }
+
+  // The plain model's inventory. Null if no case with this build can run.
+  std::shared_ptr<const Inventory> Inventoried(const Build& build);
+
+  Attempt Run(const Case& test_case, const TrialOptions& options = {});
+
+ private:
+  // An inventory, or the verdict that every case with that build gets.
+  using Description = std::variant<std::shared_ptr<const Inventory>, Verdict>;
+
+  Description Describe(const Build& build, bool control);
+  // Why the case must not run, if anything says so beforehand.
+  std::optional<std::string> Screen(const Setting& setting);
+  Description DescribeAnew(const Build& build, bool control);
+  void Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt);
+
+  Executor& executor_;
+  const Subject& subject_;
+  std::vector<ToleranceRule> rules_;
+  std::map<std::string, Description> descriptions_;
+};
+
+}  // namespace shardcheck
