@@ -1,0 +1,27 @@
+// Results for the tests of exit codes and renderers.
+#pragma once
+
+#include "harness/report/run_result.h"
+#include "tests/unit/samples.h"
+
+namespace shardcheck {
+
+inline PropertyResult PassingResult(const std::string& subject = "tile") {
+  return {.subject = subject, .property = "load", .tally = {.compared = 5, .split = 3}};
+}
+
+inline PropertyResult FailingResult() {
+  Failure failure = {.drawn = SampleCase(),
+                     .smallest = SampleCase(),
+                     .case_file = "out/case.json",
+                     .repro_file = "out/repro.py",
+                     .replay_command = "shardcheck replay out/case.json"};
+  failure.drawn.world = 4;
+  failure.attempt.verdict = Verdict::Of(
+      {.keys = {"w"}, .ranks = {1}, .message = "holds zeros", .lines = {{"w", "holds zeros"}}});
+  PropertyResult result = PassingResult();
+  result.failures = {failure};
+  return result;
+}
+
+}  // namespace shardcheck
