@@ -126,8 +126,7 @@ class KeyJudge {
 
   Problem OnMeta(const Held& held) const {
     if (!held.now.meta) return std::nullopt;
-    return fmt::format("has none of its {}: it is still on the meta device",
-                       Counted(ElementCount(want_.shape), "value"));
+    return "holds no values: the tensor is still on the meta device";
   }
 
   Problem NoLongerContiguous(const Held& held) const {
@@ -165,7 +164,7 @@ class KeyJudge {
             Fault{Kind::kValues,
                   want_.key,
                   {},
-                  fmt::format("{}{} {}; {} of its {} {}, allowed: {}",
+                  fmt::format("{}{} {}; {} of {} {}, allowed: {}",
                               piece.ranks.size() > 1 ? "the reduction of " : "", Who(piece.ranks),
                               ExplainDifference(whole, piece, tolerance, OtherTensors()),
                               difference.count, Counted(owed.size(), "value"),

@@ -33,7 +33,7 @@ std::string Finding::Signature() const {
   return fmt::format("{}|{}|{}|{}", Name(kind), step, error_type, site);
 }
 
-bool Finding::EndsWorld() const {
+bool Finding::CutsCaseShort() const {
   return kind == Kind::kRaised || kind == Kind::kCrash || kind == Kind::kHang;
 }
 

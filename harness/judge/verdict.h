@@ -63,8 +63,8 @@ struct Finding {
 
   // What stays the same while a case shrinks: no ranks, shapes, keys or line numbers.
   std::string Signature() const;
-  // Whether the world does not survive it.
-  bool EndsWorld() const;
+  // Whether the case's later steps were never run.
+  bool CutsCaseShort() const;
 };
 
 struct Verdict {

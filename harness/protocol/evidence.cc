@@ -67,10 +67,11 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
     error_type = message.at("type");
     error_text = message.at("text");
     stack = DecodeFrames(message.at("frames"));
+    global_state = message.value("global_state", Json());
   } else {
     SHARDCHECK_ASSERT(event == "finished");
     ending = Ending::kFinished;
-    global_state = message.at("global_state");
+    global_state = message.value("global_state", Json());
   }
 }
 

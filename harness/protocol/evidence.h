@@ -78,6 +78,8 @@ struct Evidence {
   std::vector<RankRecord> ranks;
   // Whether these processes had run no case before.
   bool fresh = false;
+  // Whether they are fit to run another.
+  bool survived = false;
 };
 
 Frames DecodeFrames(const Json& frames);

@@ -33,6 +33,13 @@ std::string FirstFailure(const Evidence& evidence) {
   return "the ranks did not finish in time";
 }
 
+// An exception leaves a process fit for more, unless a process group or a GPU may have raised it.
+bool EndedCleanly(const RankRecord& record, const Backend& backend) {
+  if (record.ending != Ending::kRaised) return record.ending == Ending::kFinished;
+  return backend.device == "cpu" && record.error_type != "DistBackendError" &&
+         record.error_text.find("gloo") == std::string::npos;
+}
+
 }  // namespace
 
 Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout)
@@ -130,13 +137,14 @@ Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool
   evidence.fresh = !is_warm;
   std::error_code left_behind;
   fs::remove_all(shared, left_behind);
-  if (!left_behind && IsReusable(warm, evidence)) worlds_.push_front(std::move(warm));
+  evidence.survived = !left_behind && IsReusable(warm, evidence);
+  if (evidence.survived) worlds_.push_front(std::move(warm));
   return evidence;
 }
 
-bool Pool::IsReusable(WarmWorld& warm, const Evidence& evidence) {
-  if (evidence.end != Evidence::End::kFinished) return false;
+bool Pool::IsReusable(WarmWorld& warm, const Evidence& evidence) const {
   for (int rank = 0; rank < warm.world->size(); ++rank) {
+    if (!EndedCleanly(evidence.ranks[rank], backend_)) return false;
     if (evidence.ranks[rank].global_state != warm.global_states[rank]) return false;
     if (FindUnmatched(evidence.ranks, rank)) return false;
   }

@@ -18,7 +18,7 @@ struct Backend {
 };
 
 // Python ranks for one interpreter and one file of subjects. It keeps a warm world of each size,
-// and replaces one that failed, left calls unmatched or changed global state.
+// and replaces one that lost a rank, left calls unmatched or changed global state.
 class Pool : public Executor {
  public:
   // `file` may be empty. Throws BadImport.
@@ -48,7 +48,7 @@ class Pool : public Executor {
   bool StartServers(const std::string& python, const fs::path& file, bool preload);
   WarmWorld StartWorld(int key);
   Evidence Request(int key, const Json& request, std::string_view blob, bool fresh);
-  static bool IsReusable(WarmWorld& warm, const Evidence& evidence);
+  bool IsReusable(WarmWorld& warm, const Evidence& evidence) const;
 
   Seconds step_timeout_;
   Seconds start_timeout_;

@@ -29,7 +29,7 @@ class World {
   const fs::path& folder() const { return folder_; }
 
   // Sends each rank its request, and watches until all have finished, one has failed, a deadlock
-  // is proved or a step is overdue. After any end but the first, the world must not be used again.
+  // is proved or a step is overdue. The world may be used again only if every rank has ended.
   Evidence Exchange(const std::vector<Packet>& requests, const Patience& patience);
 
  private:

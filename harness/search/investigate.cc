@@ -66,13 +66,14 @@ void Investigation::ShrinkOnce(const ShrinkBudget& budget, bool fresh) {
 
 // Warm repeats are cheap, but only a pass in a fresh world proves that a failure comes and goes.
 void Investigation::CheckStability() {
-  if (!failure_.finding().EndsWorld()) {
+  const bool survives = failure_.attempt.sharded.survived;
+  if (survives) {
     bool steady = true;
     for (int i = 0; steady && i < kTriesWhenFlaky; ++i)
       steady = !Run(failure_.smallest, false).verdict.agrees();
     if (steady) return;
   }
-  const int repeats = failure_.finding().EndsWorld() ? kFreshRepeats : kTriesWhenFlaky;
+  const int repeats = survives ? kTriesWhenFlaky : kFreshRepeats;
   for (int i = 0; !failure_.flaky && i < repeats; ++i) {
     failure_.flaky = Run(failure_.smallest, true).verdict.agrees();
   }

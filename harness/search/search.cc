@@ -129,9 +129,9 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
 
   habits_ = ObserveHabits(attempt);
   const std::string signature = verdict.finding.Signature();
-  const bool costly = verdict.finding.EndsWorld();
+  const bool cuts_short = verdict.finding.CutsCaseShort();
   const std::optional<KnownMatch> match = MatchKnownBug(trial_, known_, test_case, attempt);
-  if (costly && match) {
+  if (cuts_short && match) {
     // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
     // be seen in a case that this one ends, but can beside a silent one: those cases go on.
     const std::string reason = "steered round the known bug " + match->bug->id;
@@ -141,7 +141,7 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
       hazards_[fmt::format("{} {}", reason, fmt::join(match->symptom->features, " "))] = {
           match->symptom->features, kHitsBeforeSteering, reason};
     }
-  } else if (costly) {
+  } else if (cuts_short && !attempt.sharded.survived) {
     NoteHazard(signature, test_case, "steered round a finding");
   }
   for (Failure& seen : match ? result_.known : result_.failures) {

@@ -47,10 +47,12 @@ class Rank:
             request, blob = self.wire.receive()
             try:
                 getattr(self, request.pop("op"))(blob, **request)
-                ending = {"event": "finished", "global_state": global_state()}
+                ending: dict[str, Any] = {"event": "finished"}
             except BaseException as error:  # Distributed Checkpoint's is no Exception.
                 traceback.print_exc()
                 ending = {"event": "raised", **describe_error(error)}
+            with contextlib.suppress(Exception):
+                ending["global_state"] = global_state()
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
