@@ -89,7 +89,8 @@ Verdict JudgeLoad(const Setting& setting, const Observed& observed) {
                                   .step = "load",
                                   .what = "model",
                                   .built = &setting.model.live,
-                                  .meta = setting.test_case.meta},
+                                  .meta = setting.test_case.meta,
+                                  .poisoned = true},
                                  Sightings(observed.sharded, kLoaded, kShardedReport));
   verdict.notes.merge(reference.notes);
   return verdict;

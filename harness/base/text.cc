@@ -3,19 +3,27 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 
 namespace shardcheck {
 
 std::string Printable(std::string_view text) {
   std::string safe;
+  // The bytes that the current UTF-8 character still has to come.
+  int continuations = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);
     const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
+    const bool continues = (byte & 0xC0) == 0x80;
+    const bool stray = continues && continuations == 0;
+    continuations =
+        continues ? std::max(0, continuations - 1) : std::max(0, std::countl_one(byte) - 1);
     if (byte == 0xC2 && next >= 0x80 && next <= 0x9F) {
       safe += fmt::format("\\u{:04x}", next);
       ++i;
-    } else if ((byte < 0x20 && byte != '\n') || byte == 0x7F) {
+      continuations = 0;
+    } else if ((byte < 0x20 && byte != '\n') || byte == 0x7F || stray) {
       safe += fmt::format("\\x{:02x}", byte);
     } else {
       safe += text[i];

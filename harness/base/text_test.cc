@@ -8,6 +8,7 @@ namespace {
 TEST(Printable, SpellsOutControlCharacters) {
   EXPECT_EQ(Printable("\x1b[2J\r\x7f"), "\\x1b[2J\\x0d\\x7f");
   EXPECT_EQ(Printable("\xc2\x9b"), "\\u009b");
+  EXPECT_EQ(Printable("a\x9b"), "a\\x9b");
 }
 
 TEST(Printable, KeepsNewlinesAndOtherScripts) {

@@ -97,8 +97,16 @@ void ReadGoldenFile(const std::string& hash, const std::map<std::string, std::st
   });
 }
 
-// The entries of a manifest that is about to be replaced. A damaged one has none to keep.
+// The entries of a manifest that is about to be replaced. A damaged one has none to keep. One
+// from a later release has entries that this one cannot keep, and is refused.
 Json OldEntries(const fs::path& manifest) {
+  if (fs::is_regular_file(manifest)) {
+    const Json raw = Json::parse(ReadFile(manifest), nullptr, false);
+    if (raw.is_object() && raw.contains("format") && raw["format"].is_number_integer() &&
+        raw["format"] > kGoldenFormat) {
+      ReadVersionedJson(manifest, kManifestKind, kGoldenFormat);
+    }
+  }
   try {
     const Json document = ReadVersionedJson(manifest, kManifestKind, kGoldenFormat);
     return Decoding(manifest, kManifestKind, [&] {

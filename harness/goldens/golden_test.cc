@@ -93,5 +93,12 @@ TEST_F(Goldens, RewritingOnePropertyKeepsTheOthers) {
   EXPECT_FALSE(fs::exists(replaced));
 }
 
+TEST_F(Goldens, AManifestFromALaterReleaseIsNotOverwritten) {
+  EditManifest("/format", 2);
+  const std::string before = ReadFile(manifest_);
+  EXPECT_REFUSED("format 2", Record("save", 2));
+  EXPECT_EQ(ReadFile(manifest_), before);
+}
+
 }  // namespace
 }  // namespace shardcheck

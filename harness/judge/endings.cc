@@ -99,7 +99,7 @@ Finding BlameFailure(const Evidence& evidence) {
   return finding;
 }
 
-// Those who never made a call are at fault. If everyone called, the smaller side is.
+// Those who finished without making a call are at fault. If all still wait, the smaller side is.
 std::vector<int> BlameDeadlock(const Evidence& evidence) {
   std::set<int> walked_away;
   std::set<int> outvoted;
@@ -110,10 +110,11 @@ std::vector<int> BlameDeadlock(const Evidence& evidence) {
       if (evidence.ranks[peer].ending == Ending::kFinished) walked_away.insert(peer);
     }
     const size_t dissent = unmatched.different.size() + unmatched.absent.size();
-    if (2 * dissent >= unmatched.call->members.size()) outvoted.insert(rank);
+    const bool has_two_ends = unmatched.call->op == "send" || unmatched.call->op == "recv";
+    if (has_two_ends || 2 * dissent >= unmatched.call->members.size()) outvoted.insert(rank);
   }
-  const std::set<int>& blamed = walked_away.empty() ? outvoted : walked_away;
-  return blamed.empty() ? waiting : std::vector(blamed.begin(), blamed.end());
+  if (!walked_away.empty()) return {walked_away.begin(), walked_away.end()};
+  return outvoted.empty() ? waiting : std::vector(outvoted.begin(), outvoted.end());
 }
 
 std::string DescribeStanding(const Evidence& evidence, int rank) {
@@ -168,7 +169,14 @@ std::string JoinLines(const std::vector<Line>& lines) {
 
 Verdict JudgeEnding(const Evidence& evidence) {
   SHARDCHECK_ASSERT(evidence.end != Evidence::End::kFinished);
-  if (evidence.end == Evidence::End::kFailed) return Verdict::Of(BlameFailure(evidence));
+  if (evidence.end == Evidence::End::kFailed) {
+    Finding finding = BlameFailure(evidence);
+    if (finding.kind == Kind::kRaised && (finding.step == "fill" || finding.step == "poison")) {
+      return Verdict::Of(Verdict::Outcome::kInconclusive,
+                         "known values could not be put into the shards: " + finding.message);
+    }
+    return Verdict::Of(std::move(finding));
+  }
   const std::vector<Line> standings = DescribeStandings(evidence);
   if (evidence.end == Evidence::End::kTimeout) {
     return Verdict::Of(Verdict::Outcome::kInconclusive,

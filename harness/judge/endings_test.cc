@@ -95,5 +95,19 @@ TEST(JudgeRefusal, ARefusalThatStrandsAPeerIsAFinding) {
           .found());
 }
 
+TEST(JudgeEnding, AReceiveThatNobodyAnswersIsTheReceiversFault) {
+  const RankRecord usual = RankInLoad({CallAmong(3, "barrier")});
+  Call receive = CallAmong(3, "recv");
+  receive.peer = 0;
+  EXPECT_EQ(JudgeEnding({End::kDeadlock, {usual, usual, RankInLoad({receive})}}).finding.ranks,
+            Ranks{2});
+}
+
+TEST(JudgeEnding, AnExceptionInOurOwnWritingOfValuesIsNoFinding) {
+  RankRecord filling = RankRaising();
+  filling.step = "fill";
+  EXPECT_EQ(JudgeEnding({End::kFailed, {filling}}).outcome, Verdict::Outcome::kInconclusive);
+}
+
 }  // namespace
 }  // namespace shardcheck

@@ -71,7 +71,7 @@ class KeyJudge {
     if (auto fault = Ask(Kind::kLayout, &KeyJudge::WrongLayout)) return fault;
     if (auto fault = Ask(Kind::kShape, &KeyJudge::WrongShape)) return fault;
     if (auto fault = Ask(Kind::kDType, &KeyJudge::WrongDType)) return fault;
-    if (expected_.meta && !AnyOwed(*want_.local)) return std::nullopt;
+    if (expected_.poisoned && expected_.meta && !AnyOwed(*want_.local)) return std::nullopt;
     if (auto fault = Ask(Kind::kValues, &KeyJudge::OnMeta)) return fault;
     std::vector<LocalShard> shards;
     shards.reserve(held_.size());
@@ -107,11 +107,22 @@ class KeyJudge {
     if (expected_.whole && !std::holds_alternative<Whole>(held.now.layout)) {
       return fmt::format("returned {}, not the full tensor", Describe(held.now.layout));
     }
-    if (held.before == nullptr || held.before->layout == held.now.layout) return std::nullopt;
+    if (held.before == nullptr) return std::nullopt;
+    if (held.before->layout == held.now.layout) return ResizedShard(held);
     // A loader may shard what the sharding left whole. It is the reverse that breaks a wrapper.
     if (std::holds_alternative<Whole>(held.before->layout)) return std::nullopt;
     return fmt::format("held {} before the load, but holds {} after it",
                        Describe(held.before->layout), Describe(held.now.layout));
+  }
+
+  // Uneven strided placements have two readings, and a wrapper computes with the one it began with.
+  static Problem ResizedShard(const Held& held) {
+    if (!std::holds_alternative<OnMesh>(held.now.layout) || held.now.shape != held.before->shape ||
+        ElementCount(held.now.local_shape) == ElementCount(held.before->local_shape)) {
+      return std::nullopt;
+    }
+    return fmt::format("has a local tensor of shape {}, but had one of shape {} before the load",
+                       Describe(held.now.local_shape), Describe(held.before->local_shape));
   }
 
   Problem WrongShape(const Held& held) const {
@@ -155,7 +166,7 @@ class KeyJudge {
       if (piece.ranks.size() > 1 && tolerance.exact()) tolerance = ComputedTolerance(want_.dtype);
       const Tensor owed = Extract(whole, piece.region);
       if (owed.bytes() == piece.values.bytes()) continue;
-      ForgiveUnowed(owed, piece.values);
+      if (expected_.poisoned) ForgiveUnowed(owed, piece.values);
       const Difference difference = Compare(owed, piece.values, tolerance);
       verdict_.tolerance_used = std::max(verdict_.tolerance_used, difference.tolerance_used);
       if (difference.count == 0) continue;

@@ -29,10 +29,12 @@ struct Expectation {
   bool meta = false;
   // Whether every tensor must be a plain, whole one.
   bool whole = false;
+  // Whether both sides were poisoned first. Elements that one device left so are not owed.
+  bool poisoned = false;
 };
 
 // Compares keys, ties, layouts, shapes, dtypes and values, with each rank's shards placed by our
-// own layout model. Elements that the single device left poisoned are not owed.
+// own layout model.
 Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& sightings);
 
 }  // namespace shardcheck

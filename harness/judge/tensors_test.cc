@@ -21,10 +21,13 @@ class ShardedVector : public testing::Test {
     const Report expected({expected_});
     const std::vector<Report> before = {Report({Rows(0, {0, 0})}), Report({Rows(1, {0})})};
     const std::vector<Report> after = {Report({held_[0]}), Report({held_[1]})};
-    return JudgeTensors(
-        {.report = expected, .tolerances = {{"w", tolerance_}}, .step = "load", .whole = whole},
-        {{0, &after[0], was_sharded_ ? &before[0] : nullptr},
-         {1, &after[1], was_sharded_ ? &before[1] : nullptr}});
+    return JudgeTensors({.report = expected,
+                         .tolerances = {{"w", tolerance_}},
+                         .step = "load",
+                         .whole = whole,
+                         .poisoned = poisoned_},
+                        {{0, &after[0], was_sharded_ ? &before[0] : nullptr},
+                         {1, &after[1], was_sharded_ ? &before[1] : nullptr}});
   }
 
   // "values: rank 1".
@@ -38,6 +41,7 @@ class ShardedVector : public testing::Test {
   std::vector<Holding> held_ = {Rows(0, {1, 2}), Rows(1, {3})};
   Tolerance tolerance_;
   bool was_sharded_ = true;
+  bool poisoned_ = true;
 };
 
 TEST_F(ShardedVector, UnevenShardsAgree) { EXPECT_EQ(Blame(), "agree"); }
@@ -52,6 +56,13 @@ TEST_F(ShardedVector, AWrongOffsetIsThatRanksFault) {
 TEST_F(ShardedVector, EveryReplicaIsChecked) {
   was_sharded_ = false;
   held_ = {expected_, ParameterOf("w", VectorOf({1, 2, 4}))};
+  EXPECT_EQ(Blame(), "values: rank 1");
+}
+
+TEST_F(ShardedVector, WithoutPoisoningThePoisonsValueIsOwedLikeAnyOther) {
+  poisoned_ = false;
+  expected_.local = VectorOf({1, 2, kReferencePoison});
+  held_[1] = Rows(1, {kRankPoison + 1});
   EXPECT_EQ(Blame(), "values: rank 1");
 }
 

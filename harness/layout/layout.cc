@@ -58,6 +58,25 @@ std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape) {
   return region;
 }
 
+// FSDP2 cuts what tensor parallelism left a rank, and calls that a strided shard before a plain
+// one. Read left to right it is the same, unless the rows do not divide evenly.
+std::optional<Region> NestedRegion(OnMesh layout, const Shape& shape) {
+  if (!layout.coordinate) return std::nullopt;
+  for (size_t axis = 0; axis + 1 < layout.placements.size(); ++axis) {
+    auto* outer = std::get_if<Shard>(&layout.placements[axis]);
+    const auto* inner = std::get_if<Shard>(&layout.placements[axis + 1]);
+    if (outer == nullptr || inner == nullptr || *inner != Shard{outer->dim} ||
+        outer->split_factor == 1 || outer->split_factor != layout.mesh[axis + 1]) {
+      continue;
+    }
+    outer->split_factor = 1;
+    std::swap(layout.mesh[axis], layout.mesh[axis + 1]);
+    std::swap((*layout.coordinate)[axis], (*layout.coordinate)[axis + 1]);
+    return MeshRegion(layout, shape);
+  }
+  return std::nullopt;
+}
+
 std::string DescribePlacement(const Placement& placement) {
   if (const auto* shard = std::get_if<Shard>(&placement)) {
     if (shard->split_factor == 1) return fmt::format("Shard({})", shard->dim);
@@ -102,7 +121,12 @@ int64_t Region::Position(int64_t index) const {
 
 std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
                                   const Shape& local_shape) {
-  if (const auto* on_mesh = std::get_if<OnMesh>(&layout)) return MeshRegion(*on_mesh, shape);
+  if (const auto* on_mesh = std::get_if<OnMesh>(&layout)) {
+    std::optional<Region> region = MeshRegion(*on_mesh, shape);
+    if (!region || region->LocalShape() == local_shape) return region;
+    std::optional<Region> nested = NestedRegion(*on_mesh, shape);
+    return nested && nested->LocalShape() == local_shape ? nested : region;
+  }
   if (const auto* box = std::get_if<Box>(&layout)) {
     return BoxRegion(shape, box->offsets, local_shape);
   }

@@ -81,7 +81,8 @@ struct Region {
 };
 
 // The part of a tensor of `shape` that a rank owns. `local_shape` gives the extent of a FlatRun or
-// a Box. Nothing if the layout is unknown or does not fit the shape.
+// a Box, and tells FSDP2's uneven strided shards from DTensor's. Nothing if the layout is unknown
+// or does not fit the shape.
 std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
                                   const Shape& local_shape);
 

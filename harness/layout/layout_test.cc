@@ -108,5 +108,11 @@ TEST(Spans, WholeRowsAreOneSpan) {
   EXPECT_EQ((Shape{spans[0].start, spans[0].count}), (Shape{3, 6}));
 }
 
+TEST(OwnedRegion, TheLocalShapeTellsWhoCutUnevenStridedRows) {
+  const OnMesh last = {{3, 2}, Shape{2, 1}, {Shard{0, 2}, Shard{0}}};
+  EXPECT_EQ(OwnedPositions(last, {7}, {1}), Values{6});  // FSDP2.
+  EXPECT_EQ(OwnedPositions(last, {7}, {0}), Values{});   // DTensor.
+}
+
 }  // namespace
 }  // namespace shardcheck

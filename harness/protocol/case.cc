@@ -63,9 +63,13 @@ Case DecodeCase(const Json& encoded) {
   test_case.meta = encoded.at("init") == "meta";
   test_case.shard = encoded.at("shard");
   if (test_case.shard != kOwn) ParseStack(test_case.shard);
+  if (!encoded.at("stacks").is_array()) throw BadInput("its stacks are not a list");
   for (const Json& stack : encoded.at("stacks")) {
     const Names recipes = ParseStack(Join(stack.at("recipes").get<Names>(), "+"));
     test_case.stacks.push_back({stack.at("module"), recipes});
+  }
+  if (test_case.stacks.empty() != (test_case.shard == kOwn)) {
+    throw BadInput(fmt::format("its stacks do not fit its shard, '{}'", test_case.shard));
   }
   test_case.route = encoded.at("route");
   test_case.strict = encoded.at("strict");

@@ -47,7 +47,9 @@ Space DecodeDTypes(const Json& space) {
           "unknown dtype {}; use a floating-point one, such as float32, bfloat16 or float16",
           Dump(option)));
     }
-    names.emplace_back(dtype ? Info(*dtype).name : "");
+    // "float32" and torch.float32 are one choice.
+    const Json name = dtype ? Info(*dtype).name : "";
+    if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
   }
   return Space(names, space.value("changing", false));
 }

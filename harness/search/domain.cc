@@ -1,5 +1,8 @@
 #include "harness/search/domain.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace shardcheck {
 
 Domain::Domain(const Subject& subject, const Property& property, std::vector<int> worlds)
@@ -60,6 +63,22 @@ std::optional<Case> Domain::AtPoint(Case test_case, const Point& point) const {
 Stacks RootStack(const std::string& shard) {
   if (shard == kOwn) return {};
   return {{"", ParseStack(shard)}};
+}
+
+std::optional<Case> WithShard(Case test_case, const std::string& shard) {
+  const std::string old = std::exchange(test_case.shard, shard);
+  if (test_case.stacks == RootStack(old)) {
+    test_case.stacks = RootStack(shard);
+    return test_case;
+  }
+  if (!Contains(ShardingRecipes(), old) || !Contains(ShardingRecipes(), shard)) return std::nullopt;
+  for (Stack& stack : test_case.stacks) {
+    std::replace(stack.recipes.begin(), stack.recipes.end(), old, shard);
+    // DDP has no units.
+    if (!stack.path.empty()) std::erase(stack.recipes, "ddp");
+  }
+  std::erase_if(test_case.stacks, [](const Stack& stack) { return stack.recipes.empty(); });
+  return test_case;
 }
 
 }  // namespace shardcheck

@@ -59,4 +59,8 @@ class Domain {
 // The root wrapped in `shard`'s recipes, and nothing else.
 Stacks RootStack(const std::string& shard);
 
+// The case under another of the subject's shards, with the same wrappers. Nothing if there are
+// wrappers and either shard is a stack itself.
+std::optional<Case> WithShard(Case test_case, const std::string& shard);
+
 }  // namespace shardcheck

@@ -57,6 +57,18 @@ void InsertWrappers(const Names& wrappers, Names& recipes) {
   }
 }
 
+// Nobody checkpoints a whole model from outside its sharding, so such a draw is moved inside.
+Names WrapRoot(const Names& wrappers, const Names& own) {
+  Names recipes = own;
+  InsertWrappers(wrappers, recipes);
+  const auto sharding = std::find_first_of(recipes.begin(), recipes.end(),
+                                           ShardingRecipes().begin(), ShardingRecipes().end());
+  const auto outside = std::find(sharding, recipes.end(), "checkpoint");
+  if (outside != recipes.end() && !Contains(own, "checkpoint"))
+    std::rotate(sharding, outside, outside + 1);
+  return recipes;
+}
+
 }  // namespace
 
 Case DrawCase(const Domain& domain, uint64_t seed) {
@@ -87,7 +99,8 @@ Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventor
     Names wrappers = domain.wrappers();
     // Drawing these together would only have a rule throw the case away.
     if (Contains(unit, "fsdp1")) std::erase(wrappers, "compile");
-    if (!model.root_is_container) InsertWrappers(wrappers, stacks.front().recipes);
+    if (!model.root_is_container)
+      stacks.front().recipes = WrapRoot(wrappers, stacks.front().recipes);
     // About four submodules are touched, however large the model.
     const int64_t rarity = std::max<int64_t>(1, std::ssize(model.wrappable) / 4);
     for (const std::string& path : model.wrappable) {

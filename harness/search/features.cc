@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/base/text.h"
+
 namespace shardcheck {
 namespace {
 
@@ -66,6 +68,51 @@ Features ObserveFeatures(const Case& test_case, const Inventory& model, const At
   if (attempt.spread.strided) features.insert("strided");
   if (attempt.spread.partial) features.insert("partial");
   return features;
+}
+
+void RequireFeature(const std::string& word) {
+  const Names families = {"fsdp2", "fsdp1", "ddp", "checkpoint", "compile"};
+  if (const Names nested = Split(word, '>'); nested.size() == 2) {
+    for (const std::string& family : nested) RequireKnown("recipe", family, families);
+    return;
+  }
+  Names words = {"fsdp1_flat_params",
+                 "fsdp1_orig_params",
+                 "strict",
+                 "lenient",
+                 "meta",
+                 "eager",
+                 "several_ranks",
+                 "one_rank",
+                 "tied",
+                 "shared_module",
+                 "extra_state",
+                 "buffer",
+                 "non_persistent_buffer",
+                 "frozen",
+                 "scalar",
+                 "uneven",
+                 "empty_shard",
+                 "strided",
+                 "partial",
+                 "route=own",
+                 "route=rank0"};
+  words.insert(words.end(), families.begin(), families.end());
+  for (const std::string& route : LoadRoutes()) words.push_back("route=" + route);
+  RequireKnown("feature", word, words);
+}
+
+Features NeededNestings(const Case& smallest) {
+  Features nestings;
+  AddStackFeatures(smallest.stacks, nestings);
+  std::erase_if(nestings, [](const std::string& word) { return Split(word, '>').size() != 2; });
+  // Shrinking never takes the sharding away. Where two wrappers had to stay, it is a bystander.
+  Features among_wrappers = nestings;
+  std::erase_if(among_wrappers, [](const std::string& word) {
+    const Names pair = Split(word, '>');
+    return !Contains(WrapperRecipes(), pair[0]) || !Contains(WrapperRecipes(), pair[1]);
+  });
+  return among_wrappers.empty() ? nestings : among_wrappers;
 }
 
 bool HasAll(const Features& features, const Features& wanted) {

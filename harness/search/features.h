@@ -25,6 +25,12 @@ Features PredictFeatures(const Case& test_case, const Inventory& model, const Ha
 // Those, and how the tensors came to lie.
 Features ObserveFeatures(const Case& test_case, const Inventory& model, const Attempt& attempt);
 
+// Throws BadInput unless some case can have the feature.
+void RequireFeature(const std::string& word);
+
+// Of a shrunk case's features, the nestings that its failure is taken to need.
+Features NeededNestings(const Case& smallest);
+
 bool HasAll(const Features& features, const Features& wanted);
 
 }  // namespace shardcheck

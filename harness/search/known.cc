@@ -39,13 +39,17 @@ Symptom ParseSymptom(const toml::table& table) {
                   TextField(table, "exception", false),
                   TextField(table, "message", false),
                   {}};
-  RequireKnown("kind", symptom.kind, KindNames());
+  // A failure is matched when it is first seen, before anything can call it flaky.
+  Names kinds = KindNames();
+  std::erase(kinds, Name(Kind::kFlaky));
+  RequireKnown("kind", symptom.kind, kinds);
   if (!table.contains("features")) return symptom;
   const toml::array* features = table["features"].as_array();
   if (features == nullptr || !(features->empty() || features->is_homogeneous<std::string>())) {
     throw BadInput("'features' must be a list of words");
   }
   for (const toml::node& feature : *features) symptom.features.insert(feature.as_string()->get());
+  for (const std::string& feature : symptom.features) RequireFeature(feature);
   return symptom;
 }
 

@@ -49,5 +49,11 @@ TEST(KnownBugs, TheShippedListParsesWithDistinctIds) {
 
 TEST(KnownBugs, NoneListsNothing) { EXPECT_TRUE(LoadKnownBugs("none").empty()); }
 
+TEST(KnownBugs, RefusesASymptomThatCouldNeverMatch) {
+  EXPECT_REFUSED("'tide'", ParseSymptomText("kind = 'keys'\nfeatures = ['tide']"));
+  EXPECT_REFUSED("'fsdp'", ParseSymptomText("kind = 'keys'\nfeatures = ['fsdp>compile']"));
+  EXPECT_REFUSED("'flaky'", ParseSymptomText("kind = 'flaky'"));
+}
+
 }  // namespace
 }  // namespace shardcheck

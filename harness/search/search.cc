@@ -145,7 +145,7 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
     NoteHazard(signature, test_case, "steered round a finding");
   }
   for (Failure& seen : match ? result_.known : result_.failures) {
-    if (match ? seen.known->id == match->bug->id : seen.finding().Signature() == signature) {
+    if (match ? seen.known->id == match->bug->id : IsLike(seen, test_case, verdict.finding)) {
       ++seen.hits;
       return std::nullopt;
     }
@@ -176,15 +176,27 @@ void Search::Investigate(const Domain& domain, Failure failure, const ShrinkBudg
   }
   // A fresh world may have shown another fault than the warm one did, and one that was found
   // before.
+  if (MergeLast()) return;
+  investigation.Minimize(budget);
+  if (!MergeLast()) investigation.Explain(budget.duration_max / 3);
+}
+
+bool Search::IsLike(const Failure& seen, const Case& test_case, const Finding& finding) {
+  return seen.finding().Signature() == finding.Signature() &&
+         HasAll(PredictFeatures(test_case, *trial_.Inventoried(test_case.model), {}),
+                NeededNestings(seen.smallest));
+}
+
+bool Search::MergeLast() {
+  const Failure& last = result_.failures.back();
   for (Failure& seen : result_.failures) {
-    if (&seen != &kept && seen.finding().Signature() == kept.finding().Signature()) {
+    if (&seen != &last && IsLike(seen, last.smallest, last.finding())) {
       ++seen.hits;
       result_.failures.pop_back();
-      return;
+      return true;
     }
   }
-  investigation.Minimize(budget);
-  investigation.Explain(budget.duration_max / 3);
+  return false;
 }
 
 }  // namespace shardcheck

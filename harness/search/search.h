@@ -49,6 +49,10 @@ class Search {
   void RecordSetback(const Case& test_case, const Attempt& attempt);
   void NoteHazard(const std::string& name, const Case& test_case, const std::string& reason);
   void Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget);
+  // Two bugs can share a signature, so a case must also nest what the earlier failure needs.
+  bool IsLike(const Failure& seen, const Case& test_case, const Finding& finding);
+  // Counts the newest failure as a hit of an earlier one that it is like, if there is one.
+  bool MergeLast();
 
   Trial& trial_;
   const std::vector<KnownBug>& known_;

@@ -121,11 +121,7 @@ class Candidates {
     if (Contains(domain_.subject().inits, "eager")) With([](Case& next) { next.meta = false; });
     for (const std::string& shard : domain_.subject().shards) {
       if (shard == from_.shard) break;
-      if (from_.stacks != RootStack(from_.shard)) continue;
-      With([&](Case& next) {
-        next.shard = shard;
-        next.stacks = RootStack(shard);
-      });
+      if (std::optional<Case> next = WithShard(from_, shard)) cases_.push_back(std::move(*next));
     }
     for (const std::string& route : domain_.routes()) {
       if (route == from_.route) break;
@@ -192,7 +188,8 @@ bool Shrink(const Domain& domain, const Names& units, const Case& test_case,
   std::set<std::string> tried = {Dump(EncodeCase(test_case))};
   while (const rc::Maybe<rc::Shrinkable<Case>> candidate = candidates.next()) {
     if (!tried.insert(Dump(EncodeCase(candidate->value()))).second) continue;
-    if (std::ssize(tried) > budget.runs_max || Since(start) > budget.duration_max) return false;
+    // The first entry is the case itself, which is not run.
+    if (std::ssize(tried) - 1 > budget.runs_max || Since(start) > budget.duration_max) return false;
     if (fails(candidate->value())) candidates = candidate->shrinks();
   }
   return true;

@@ -1,5 +1,7 @@
 #include "harness/search/trial.h"
 
+#include <algorithm>
+
 #include "harness/judge/endings.h"
 #include "properties/rules.h"
 
@@ -45,6 +47,11 @@ Verdict AdoptGolden(const Golden& golden, const std::vector<ToleranceRule>& rule
   }
   result = verdict.found() ? expected : Report(std::move(holdings), result.facts());
   return verdict.found() ? OnSingleDevice(verdict) : verdict;
+}
+
+bool AnyRunning(const Evidence& evidence) {
+  return std::any_of(evidence.ranks.begin(), evidence.ranks.end(),
+                     [](const RankRecord& record) { return record.ending == Ending::kRunning; });
 }
 
 bool DeclaresRefusal(const RankRecord& reference) {
@@ -170,6 +177,11 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
 
   attempt.sharded = executor_.Perform(subject_.name, setting.test_case.world, plan.sharded,
                                       plan.source, options.fresh);
+  if (refused && !options.fresh && AnyRunning(attempt.sharded)) {
+    // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
+    attempt.sharded =
+        executor_.Perform(subject_.name, setting.test_case.world, plan.sharded, plan.source, true);
+  }
   attempt.spread = MeasureSpread(Sightings(attempt.sharded, kShardedReport));
   if (refused) {
     verdict = JudgeRefusal(attempt.reference, attempt.sharded, declared);

@@ -69,11 +69,7 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
   }
   Field shard{"shard=", "", {}};
   for (const std::string& name : domain.subject().shards) {
-    if (name == from.shard || from.stacks != RootStack(from.shard)) continue;
-    AddVariant(shard, name, from, [&](Case& c) {
-      c.shard = name;
-      c.stacks = RootStack(name);
-    });
+    AddVariant(shard, name, from, [&](Case& c) { c = WithShard(from, name).value_or(from); });
   }
   fields.push_back(shard);
   AddBuildFields(domain, from, fields);

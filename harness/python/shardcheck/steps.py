@@ -146,6 +146,20 @@ def step_poison(run: Run, base: int, period: int) -> None:
             holding.local.detach().fill_(False if is_bool else base + run.ctx.rank % period)
 
 
+def local_part(full: torch.Tensor, held: Any, ctx: Context) -> Any:
+    """distribute_tensor fails on uneven rows under FSDP2 over tensor parallelism, so those are
+    chunked here as FSDP2 chunks them. The driver checks the result against its own layouts."""
+    factors = [getattr(placement, "split_factor", 1) for placement in held.placements]
+    if factors[-2:] != [held.device_mesh.shape[-1], 1] or factors[-2] == 1:
+        return shard_like(full, held, ctx)._local_tensor
+    axes = zip(held.placements, held.device_mesh.shape, held.device_mesh.get_coordinate())
+    for placement, size, index in reversed(list(axes)):
+        if hasattr(placement, "dim"):
+            chunks = full.chunk(size, placement.dim)
+            full = chunks[index] if index < len(chunks) else full.narrow(placement.dim, 0, 0)
+    return full
+
+
 @torch.no_grad()
 def step_fill(run: Run) -> None:
     """Writes the source into the live tensors, past every hook."""
@@ -156,7 +170,7 @@ def step_fill(run: Run) -> None:
         if holding.layout["kind"] == "flat":
             part = part.flatten()[holding.layout["start"] :][: holding.local.numel()]
         elif isinstance(holding.value, DTensor):
-            part = shard_like(part, holding.value, run.ctx)._local_tensor
+            part = local_part(part, holding.value, run.ctx)
         if part.shape == holding.local.shape:
             holding.local.detach().copy_(part)
 
