@@ -64,16 +64,27 @@ def start_check(subject: str, folder: pathlib.Path) -> subprocess.Popen[bytes]:
     )
 
 
-def add_usage(pid: int, usage: Usage) -> Usage:
-    """Adds a process and all below it. Pages that they share are counted once."""
-    process = pathlib.Path(f"/proc/{pid}")
-    with contextlib.suppress(OSError):
-        for line in (process / "smaps_rollup").read_text().splitlines():
-            if line.startswith("Pss_Anon:"):
-                usage.mebibytes += int(line.split()[1]) / 1024
-        usage.descriptors += len(os.listdir(process / "fd"))
-        for child in (process / "task" / str(pid) / "children").read_text().split():
-            add_usage(int(child), usage)
+def family(root: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
+            children.setdefault(int(parent), []).append(int(process.name))
+    members = [root]
+    for member in members:
+        members.extend(children.get(member, ()))
+    return members
+
+
+def measure_usage(root: int) -> Usage:
+    """Of a process and all below it. Pages that they share are counted once."""
+    usage = Usage()
+    for pid in family(root):
+        with contextlib.suppress(OSError):
+            for line in pathlib.Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines():
+                if line.startswith("Pss_Anon:"):
+                    usage.mebibytes += int(line.split()[1]) / 1024
+            usage.descriptors += len(os.listdir(f"/proc/{pid}/fd"))
     return usage
 
 
@@ -82,9 +93,9 @@ def run_checked() -> tuple[float, Usage, Usage]:
     with scratch() as folder:
         check, samples = start_check("correct", folder), []
         while check.poll() is None:
-            samples.append((time.monotonic(), add_usage(check.pid, Usage())))
+            samples.append((time.monotonic(), measure_usage(check.pid)))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                check.wait(1)
+                check.wait(2)
         end = time.monotonic()
         report = json.loads((folder / "r.json").read_text())
     assert check.returncode == 0 and report["cases"]["compared"] == CASES, report

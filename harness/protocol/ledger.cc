@@ -21,9 +21,15 @@ std::vector<const Call*> CollectivesOn(const RankRecord& record, const Call& gro
   return calls;
 }
 
+bool SizesFit(const Call& a, const Call& b) {
+  if (a.count == b.count) return true;
+  if (a.op != "all_gather") return a.op != "all_reduce" && a.op != "broadcast" && a.op != "reduce";
+  // One form of all-gather is counted by its whole output, the other by one rank's part.
+  return std::max(a.count, b.count) == std::min(a.count, b.count) * std::ssize(a.members);
+}
+
 bool CanMeet(const Call& a, const Call& b) {
-  const bool sizes_must_agree = a.op == "all_reduce" || a.op == "broadcast" || a.op == "reduce";
-  return a.op == b.op && a.peer == b.peer && (!sizes_must_agree || a.count == b.count);
+  return a.op == b.op && a.peer == b.peer && SizesFit(a, b);
 }
 
 Unmatched MatchLastCollective(const std::vector<RankRecord>& ranks, int rank, const Call& last) {

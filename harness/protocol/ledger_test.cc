@@ -25,6 +25,17 @@ TEST(Ledger, AnotherOperationRootOrSizeCannotMeet) {
   }
 }
 
+TEST(Ledger, AllGathersOfDifferentSizesCannotMeet) {
+  const auto ranks =
+      TwoRanks({CallAmong(2, "all_gather", -1, 8)}, {CallAmong(2, "all_gather", -1, 0)});
+  EXPECT_EQ(FindUnmatched(ranks, 0).value().different.at(0).first, 1);
+}
+
+TEST(Ledger, AnAllGatherIntoAListMeetsOneIntoATensor) {
+  EXPECT_FALSE(FindUnmatched(
+      TwoRanks({CallAmong(2, "all_gather", -1, 8)}, {CallAmong(2, "all_gather", -1, 4)}), 0));
+}
+
 TEST(Ledger, ACallOnAnotherGroupIsNoAnswer) {
   Call elsewhere = CallAmong(2, "barrier");
   elsewhere.group = "other";

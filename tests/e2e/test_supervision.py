@@ -72,7 +72,9 @@ def test_blame_falls_on_the_cause_and_not_on_its_victims(driver):
         """,
     )
     result = driver.run("run", file, "--property", "load", "--world", "3", "--cases", "1")
-    blamed = {found["subject"]: (found["kind"], found["ranks"]) for found in result.report["findings"]}
+    blamed = {
+        found["subject"]: (found["kind"], found["ranks"]) for found in result.report["findings"]
+    }
     assert blamed == {
         "killed": ("crash", [2]),
         "exited": ("crash", [2]),
@@ -98,7 +100,9 @@ def test_a_terminal_gets_progress_and_colour(driver):
     driver.environment.pop("NO_COLOR", None)
     file = driver.write("plain.py", "plain = sc.subject(table, params=SIZES)")
     ours, theirs = pty.openpty()
-    process = driver.start("run", file, "--cases", "3", "--world", "1", stdout=theirs, stderr=theirs)
+    process = driver.start(
+        "run", file, "--cases", "3", "--world", "1", stdout=theirs, stderr=theirs
+    )
     assert driver.finish(process).code == 0
     os.set_blocking(ours, False)
     shown = os.read(ours, 1 << 16).decode()
