@@ -1,0 +1,20 @@
+set(SHARDCHECK_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv/bin/python"
+    CACHE FILEPATH "An interpreter with torch and pytest, for the end-to-end tests")
+
+function(add_pytest name label)
+  add_test(NAME ${name} COMMAND "${SHARDCHECK_TEST_PYTHON}" -m pytest -q -p no:cacheprovider ${ARGN}
+           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
+                       ENVIRONMENT "SHARDCHECK=$<TARGET_FILE:shardcheck>")
+endfunction()
+
+file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
+list(REMOVE_ITEM files test_versions.py)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE "^test_(.*)\\.py$" "python.\\1" name "${file}")
+  add_pytest(${name} gloo ${file} -m "not gpu")
+endforeach()
+
+add_pytest(python.versions versions test_versions.py)
+add_pytest(python.cuda gpu test_gpu.py -m gpu)
+set_tests_properties(python.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED .* sees no GPU")

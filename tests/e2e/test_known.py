@@ -1,0 +1,52 @@
+"""Correct models pass beside PyTorch's bugs, and those bugs hide nobody else's."""
+
+from driving import FIXTURES, ROOT
+
+STACKS = ROOT / "suites/wrapper_stacks.py"
+
+
+def test_awkward_but_correct_models_pass(driver):
+    result = driver.run("run", FIXTURES / "correct_models.py", "--cases", 8, "--world", "1,2")
+    assert result.code == 0, result
+    assert all(check["cases"]["compared"] == 8 for check in result.report["checks"]), result
+
+
+def test_a_listed_bug_fails_a_run_only_without_the_list(driver):
+    options = ["--property", "load", "--world", "1", "--cases", 60]
+    unlisted = driver.run("run", STACKS, *options, "--known", "none")
+    assert unlisted.code == 1, unlisted
+    assert {finding["fault"] for finding in unlisted.report["findings"]} == {"pytorch"}
+    listed = driver.run("run", STACKS, *options)
+    assert listed.code == 0, listed
+    assert "fsdp1-over-checkpoint" in {bug["id"] for bug in listed.report["known"]}
+
+
+def test_a_known_bug_does_not_mask_a_like_one_of_the_user(driver):
+    file = driver.write(
+        "masked.py",
+        """
+        from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+        from shardcheck import recipes
+
+        def layers():
+            return nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+        def shard(model, ctx):
+            model[0] = recipes.checkpoint(model[0], ctx)
+            return recipes.fsdp1(model, ctx)
+
+        def loader(*dropped):
+            def load(model, state, ctx):
+                kept = {key: value for key, value in state.items() if key not in dropped}
+                options = StateDictOptions(full_state_dict=True, strict=False)
+                set_model_state_dict(model, kept, options=options)
+            return load
+
+        correct = sc.subject(layers, shard=shard, load=loader())
+        careless = sc.subject(layers, shard=shard, load=loader("1.bias"))
+        """,
+    )
+    result = driver.run("run", file, "--property", "load", "--world", "2", "--cases", 2)
+    assert result.findings("correct") == [], result
+    assert [bug["id"] for bug in result.findings("correct", "known")] == ["fsdp1-over-checkpoint"]
+    assert "1.bias" in result.finding("careless")["keys"], result

@@ -1,0 +1,23 @@
+"""The real torchtune, in the environment that ci/setup-torchtune makes."""
+
+from driving import ROOT
+
+CLIP = ROOT / "suites/torchtune_clip.py"
+TORCHTUNE = ["--python", ROOT / ".venv-torchtune/bin/python"]
+
+
+def test_clip_embeddings_agree_with_the_committed_goldens(driver):
+    names = ["tile_embedding", "tiled_token_embedding", "token_embedding"]
+    targets = [f"{CLIP}::{name}" for name in names]
+    result = driver.run("golden", "check", *targets, "--dir", ROOT / "golden/torchtune", *TORCHTUNE)
+    assert result.code == 0, result
+    assert set(result.report["cases"]["by_world"]) == set("1234")
+    assert result.report["cases"]["split"] > 0
+
+
+def test_a_cast_before_the_resize_is_found_and_explained(driver):
+    target = f"{CLIP}::tile_embedding_any_dtype"
+    result = driver.run("run", target, "--property", "resize", "--cases", 30, *TORCHTUNE)
+    finding = result.finding("tile_embedding_any_dtype")
+    assert (finding["kind"], finding["case"]["world"]) == ("values", 1), result
+    assert "one device casts afterwards" in finding["cause"]
