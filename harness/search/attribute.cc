@@ -1,5 +1,7 @@
 #include "harness/search/attribute.h"
 
+#include <algorithm>
+
 namespace shardcheck {
 namespace {
 
@@ -7,6 +9,16 @@ struct Control {
   Blame blame = Blame::kUnknown;
   Finding finding;
 };
+
+// Whether torch raised, in a built-in route, with none of the subject's code on the stack.
+bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
+  const Finding& finding = attempt.verdict.finding;
+  if (finding.kind != Kind::kRaised || test_case.route == kOwn) return false;
+  const Frames frames = ForeignFrames(attempt.sharded.ranks.at(finding.ranks.at(0)).stack);
+  return std::all_of(frames.begin(), frames.end(), [](const Frame& frame) {
+    return frame.file.find("/torch/") != std::string::npos;
+  });
+}
 
 Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
@@ -30,7 +42,11 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
   if (finding.step == "name_optimizer" && trial.subject().own_save_optimizer) same_route = false;
 
   const Verdict verdict = trial.Run(control, {.control = true}).verdict;
-  if (verdict.agrees()) return {Blame::kSubject, {}};
+  if (verdict.agrees()) {
+    // The control only imitates a subject's own sharding, so its passing does not clear torch.
+    const bool unclear = test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt);
+    return {unclear ? Blame::kUnknown : Blame::kSubject, {}};
+  }
   const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&
                      verdict.finding.keys == finding.keys;
   return {alike && same_route ? Blame::kPyTorch : Blame::kUnknown, verdict.finding};

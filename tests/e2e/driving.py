@@ -73,6 +73,8 @@ class Driver:
             out, err = process.communicate(timeout=PATIENCE_SECONDS)
         finally:
             process.kill()
+        # pytest shows this in full when a test fails, and cuts an assertion's message short.
+        print(out, err)
         report = self.folder / "report.json"
         parsed = json.loads(report.read_text()) if report.exists() else {}
         return Result(process.returncode, out, err, parsed)

@@ -35,14 +35,14 @@ def test_a_known_bug_does_not_mask_a_like_one_of_the_user(driver):
             model[0] = recipes.checkpoint(model[0], ctx)
             return recipes.fsdp1(model, ctx)
 
-        def loader(*dropped):
+        def loader(doubled):
             def load(model, state, ctx):
-                kept = {key: value for key, value in state.items() if key not in dropped}
+                state = {key: value * (2 if key == doubled else 1) for key, value in state.items()}
                 options = StateDictOptions(full_state_dict=True, strict=False)
-                set_model_state_dict(model, kept, options=options)
+                set_model_state_dict(model, state, options=options)
             return load
 
-        correct = sc.subject(layers, shard=shard, load=loader())
+        correct = sc.subject(layers, shard=shard, load=loader(None))
         careless = sc.subject(layers, shard=shard, load=loader("1.bias"))
         """,
     )

@@ -31,3 +31,9 @@ def test_faults_are_found_as_on_the_newest_torch(driver, python):
     found = {one["subject"]: (one["kind"], one["ranks"]) for one in result.report["findings"]}
     assert found == {name: (kind, [1]) for name, kind in kinds.items()}, result
     assert driver.repro(result.finding("floor_offset"), python=python).returncode == 1
+
+
+def test_a_parametrized_layer_is_not_wrapped_where_torch_refuses(driver, python):
+    target = f"{FIXTURES}/correct_models.py::weight_norm"
+    result = driver.run("run", target, "--cases", 30, "--world", 1, "--python", python)
+    assert result.code == 0, result

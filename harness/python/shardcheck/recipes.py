@@ -11,6 +11,8 @@ from torch import nn
 from .api import Context
 from .compat import FSDPModule, FullyShardedDataParallel, checkpoint_wrapper, fully_shard
 
+COLLECTIONS = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
+
 
 def materialize(model: nn.Module, ctx: Context) -> nn.Module:
     """Gives meta tensors storage. Unlike a bare `to_empty`, it keeps ties."""
@@ -33,8 +35,7 @@ def materialize(model: nn.Module, ctx: Context) -> nn.Module:
 
 def is_container(module: nn.Module) -> bool:
     """Whether `module` is a collection that is indexed and never called."""
-    collections = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
-    return isinstance(module, collections) and type(module).forward is nn.Module.forward
+    return isinstance(module, COLLECTIONS) and type(module).forward is nn.Module.forward
 
 
 def fsdp2(model: nn.Module, ctx: Context) -> nn.Module:

@@ -18,7 +18,7 @@ from .catalog import resolve_params
 from .compat import DTensor
 from .control import plain_copy, shard_as_seen
 from .holdings import Holding, dict_holdings, live_holdings
-from .recipes import apply_stacks, is_container, materialize
+from .recipes import COLLECTIONS, apply_stacks, is_container, materialize
 from .routes import LOAD_ROUTES, SAVE_ROUTES, save_optimizer, shard_like
 from .tree import Node, walk
 
@@ -109,8 +109,12 @@ def step_keep_objects(run: Run, keys: Sequence[str]) -> None:
 
 
 def step_describe(run: Run) -> None:
+    def holds_only(path: str, module: nn.Module) -> bool:
+        # Older releases will not shard a collection even if it has a forward of its own.
+        return isinstance(module, COLLECTIONS) if path else is_container(module)
+
     modules = [
-        {"path": path, "identity": id(module), "container": is_container(module)}
+        {"path": path, "identity": id(module), "container": holds_only(path, module)}
         for path, module in run.originals.items()
     ]
     run.report(Report("live", run.holdings(), facts={"modules": modules}))
