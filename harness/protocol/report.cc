@@ -39,7 +39,8 @@ Layout DecodeLayout(const Json& layout) {
   return UnknownLayout{layout.at("what")};
 }
 
-Holding DecodeHolding(const Json& entry, std::string_view& blob) {
+Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts,
+                      std::string_view& blob) {
   static const std::map<std::string, Role> roles = {{"parameter", Role::kParameter},
                                                     {"buffer", Role::kBuffer},
                                                     {"transient", Role::kTransient},
@@ -50,7 +51,7 @@ Holding DecodeHolding(const Json& entry, std::string_view& blob) {
   holding.role = roles.at(entry.at("role"));
   if (holding.role == Role::kObject) return holding;
   holding.shape = entry.at("shape").get<Shape>();
-  holding.layout = DecodeLayout(entry.at("layout"));
+  holding.layout = layouts.at(entry.at("layout"));
   holding.identity = entry.at("identity");
   holding.local_shape = entry.value("local_shape", Shape());
   holding.meta = entry.value("meta", false);
@@ -106,8 +107,12 @@ std::vector<size_t> Report::Ties() const {
 }
 
 Report DecodeReport(const Json& message, std::string_view blob) {
+  std::vector<Layout> layouts;
+  for (const Json& layout : message.at("layouts")) layouts.push_back(DecodeLayout(layout));
   std::vector<Holding> holdings;
-  for (const Json& entry : message.at("holdings")) holdings.push_back(DecodeHolding(entry, blob));
+  for (const Json& entry : message.at("holdings")) {
+    holdings.push_back(DecodeHolding(entry, layouts, blob));
+  }
   return Report(std::move(holdings), message.at("facts"));
 }
 

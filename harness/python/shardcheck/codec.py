@@ -33,20 +33,22 @@ def tensor_bytes(tensor: torch.Tensor) -> bytes:
     return bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
 
 
-def encode_holding(holding: Holding) -> dict[str, Any]:
+def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
     entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
     if holding.role == "object":
         return entry
-    entry.update(
-        dtype=str(holding.value.dtype),
-        shape=holding.shape,
-        layout=holding.layout,
-        identity=id(holding.value),
-    )
+    if not layouts or layouts[-1] != holding.layout:
+        layouts.append(holding.layout)
     local = holding.local
+    entry.update(
+        dtype=str((holding.value if local is None else local).dtype),
+        layout=len(layouts) - 1,
+        identity=id(holding.value),
+        shape=holding.shape,
+    )
     if local is not None:
         entry.update(
-            dtype=str(local.dtype),
             local_shape=local.shape,
             meta=local.is_meta,
             contiguous=local.is_contiguous(),
@@ -57,11 +59,12 @@ def encode_holding(holding: Holding) -> dict[str, Any]:
 
 
 def encode_report(report: Report) -> tuple[dict[str, Any], list[bytes]]:
-    entries = [encode_holding(holding) for holding in report.holdings]
+    layouts: list[dict[str, Any]] = []
+    entries = [encode_holding(holding, layouts) for holding in report.holdings]
     chunks: list[bytes] = []
     for entry, holding in zip(entries, report.holdings):
         if report.with_values and holding.local is not None and not holding.local.is_meta:
             chunks.append(tensor_bytes(holding.local))
             entry["bytes"] = len(chunks[-1])
-    message = {"event": "report", "name": report.name, "holdings": entries, "facts": report.facts}
-    return message, chunks
+    message = {"event": "report", "name": report.name, "facts": report.facts}
+    return {**message, "layouts": layouts, "holdings": entries}, chunks

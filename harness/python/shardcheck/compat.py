@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -50,9 +51,12 @@ def describe_placement(placement: Any) -> dict[str, Any]:
     return {"kind": "replicate" if kind == "Replicate" else kind}
 
 
-def has_own_shard_order(tensor: Any) -> bool:
+def shard_order(tensor: Any) -> tuple[Any, ...]:
+    return tuple(getattr(tensor._spec, "shard_order", None) or ())
+
+
+def has_own_shard_order(placements: Sequence[Any], order: Sequence[Any]) -> bool:
     """Whether mesh axes split a dimension in an order that the placements do not show."""
-    if any(hasattr(placement, "split_factor") for placement in tensor.placements):
+    if any(hasattr(placement, "split_factor") for placement in placements):
         return False
-    order = getattr(tensor._spec, "shard_order", None) or ()
     return any(list(entry.mesh_dims) != sorted(entry.mesh_dims) for entry in order)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from .compat import (
     ShardedTensor,
     describe_placement,
     has_own_shard_order,
+    shard_order,
 )
 from .tree import Node, join
 
@@ -39,14 +41,15 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return not (own_dispatch or tensor.layout != torch.strided or tensor.is_quantized)
 
 
-def mesh_layout(tensor: Any) -> dict[str, Any]:
-    if has_own_shard_order(tensor):
+@functools.lru_cache(16)
+def mesh_layout(mesh: Any, placements: tuple[Any, ...], order: tuple[Any, ...]) -> dict[str, Any]:
+    if has_own_shard_order(placements, order):
         return {"kind": "unknown", "what": "a DTensor with a shard order of its own"}
     return {
         "kind": "mesh",
-        "mesh": list(tensor.device_mesh.shape),
-        "coordinate": tensor.device_mesh.get_coordinate(),
-        "placements": [describe_placement(placement) for placement in tensor.placements],
+        "mesh": list(mesh.shape),
+        "coordinate": mesh.get_coordinate(),
+        "placements": [describe_placement(placement) for placement in placements],
     }
 
 
@@ -56,7 +59,9 @@ def hold(key: str, role: str, value: Any) -> Holding:
     tensor: Any = value
     holding = Holding(key, role, value, tuple(tensor.size()), local=value)
     if isinstance(tensor, DTensor):
-        holding.layout, holding.local = mesh_layout(tensor), tensor._local_tensor
+        placements = tuple(tensor.placements)
+        holding.layout = mesh_layout(tensor.device_mesh, placements, shard_order(tensor))
+        holding.local = tensor._local_tensor
         if hasattr(holding.local, "trigger_wait"):
             holding.local = tensor._local_tensor.trigger_wait()
     elif isinstance(tensor, ShardedTensor) and len(tensor.local_shards()) <= 1:

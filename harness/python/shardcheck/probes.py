@@ -37,10 +37,10 @@ def probe(capability: str, ctx: Context) -> None:
         model.bias = nn.Parameter(model.bias.to(torch.int8), requires_grad=False)
         RECIPES["fsdp2"](model, ctx)
     elif capability == "broadcast":
-        dist.all_gather_object([None] * ctx.world, 0)
+        dist.all_gather_object([0] * ctx.world, 0)
         load_broadcast(model, model.state_dict(), ctx)
     elif capability == "fsdp1_sharded":
-        dist.all_gather_object([None] * ctx.world, 0)
+        dist.all_gather_object([0] * ctx.world, 0)
         save_sharded(RECIPES["fsdp1"](model, ctx), ctx)
     elif capability == "fsdp1_optimizer":
         wrapped = RECIPES["fsdp1_orig_params"](model, ctx)

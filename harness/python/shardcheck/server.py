@@ -61,11 +61,11 @@ class Server:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
         while True:
-            ready, _, _ = select.select([self.wire.socket, self.wakeup[0]], [], [])
+            ready, _, _ = select.select([self.wire.socket.fileno(), self.wakeup[0]], [], [])
             if self.wakeup[0] in ready:
                 os.read(self.wakeup[0], 4096)
                 self.reap()
-            if self.wire.socket in ready:
+            if self.wire.socket.fileno() in ready:
                 request, _ = self.wire.receive()
                 if request["op"] == "fork":
                     self.fork(self.wire.descriptors.pop(0), request["log"], request["stacks"])

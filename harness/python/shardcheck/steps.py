@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import itertools
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -88,14 +89,19 @@ def step_declare(run: Run, params: Mapping[str, Any], saved_params: Mapping[str,
     run.report(Report("declaration", facts={"refuses": bool(refuses and refuses(saved, model))}))
 
 
+def cast(model: nn.Module, dtype: torch.dtype) -> None:
+    held = itertools.chain(model.parameters(), model.buffers())
+    if any(tensor.dtype != dtype and tensor.is_floating_point() for tensor in held):
+        model._apply(lambda t: t.to(dtype) if t.is_floating_point() else t)
+
+
 def step_build(run: Run, params: Mapping[str, Any], dtype: str | None, meta: bool) -> None:
     with same_randomness(run), torch.device("meta") if meta else contextlib.nullcontext():
         model = run.subject.build(**resolve_params(run.subject, params))
     if not isinstance(model, nn.Module):
         raise TypeError(f"the subject returned a {type(model).__name__}, not a torch.nn.Module")
     if dtype is not None:
-        target = getattr(torch, dtype)
-        model._apply(lambda t: t.to(target) if t.is_floating_point() else t)
+        cast(model, getattr(torch, dtype))
     run.adopt(model if meta or run.ctx.device.type == "cpu" else model.to(run.ctx.device))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _LENGTHS = struct.Struct("<QQ")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 class Wire:
@@ -22,7 +23,7 @@ class Wire:
         self._sending = threading.Lock()
 
     def send(self, message: dict[str, Any], chunks: Sequence[bytes] = ()) -> None:
-        text = json.dumps(message, ensure_ascii=False).encode("utf-8", "replace")
+        text = _ENCODER.encode(message).encode("utf-8", "replace")
         head = _LENGTHS.pack(len(text), sum(map(len, chunks)))
         with self._sending:
             self.socket.sendall(b"".join([head, text, *chunks]))
