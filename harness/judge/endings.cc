@@ -218,7 +218,7 @@ Verdict JudgeRefusal(const Evidence& reference, const Evidence& sharded, bool de
     return Verdict::Of(finding);
   }
   if (!declared) return JudgeSingleDevice(reference);
-  const Verdict ending = JudgeEnding(sharded);
+  Verdict ending = JudgeEnding(sharded);
   const bool refused =
       ending.found() && ending.finding.kind == Kind::kRaised && ending.finding.step == "load";
   if (!refused) return ending;

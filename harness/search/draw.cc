@@ -76,15 +76,21 @@ Case DrawCase(const Domain& domain, uint64_t seed) {
     const Case settings = DrawSettings(domain);
     Point point;
     for (const Axis& axis : domain.axes()) point.push_back(DrawIndex(*axis.space, settings.world));
-    if (std::optional<Case> test_case = domain.AtPoint(settings, point)) return *test_case;
-    // A resize that changes nothing: move one of the checkpoint's values.
+    const auto move = [&](size_t axis) {
+      const int64_t size = domain.axes()[axis].space->size();
+      point[axis] = (point[axis] + 1 + Below(size - 1)) % size;
+    };
+    // Some faults need two things to change at once, which independent draws seldom give.
+    const bool changes_all = domain.property().resizes && OneIn(2);
     std::vector<size_t> movable;
     for (size_t i = 0; i < point.size(); ++i) {
-      if (domain.axes()[i].of_checkpoint) movable.push_back(i);
+      if (!domain.axes()[i].of_checkpoint) continue;
+      movable.push_back(i);
+      if (changes_all && point[i] == point[i - 1]) move(i);
     }
-    const size_t moved = AnyOf(movable);
-    const int64_t size = domain.axes()[moved].space->size();
-    point[moved] = (point[moved] + 1 + Below(size - 1)) % size;
+    if (std::optional<Case> test_case = domain.AtPoint(settings, point)) return *test_case;
+    // The resize changes nothing.
+    move(AnyOf(movable));
     return domain.AtPoint(settings, point).value();
   });
 }
