@@ -22,7 +22,7 @@ Plan PlanNames(const Setting& setting) {
   return plan;
 }
 
-Verdict JudgeNames(const Setting& /*setting*/, const Observed& observed) {
+Verdict JudgeNames(const Setting& setting, const Observed& observed) {
   if (observed.reference.reports.at("saved").holdings().empty()) {
     return Verdict::Of(Verdict::Outcome::kInconclusive, "the model has no key to compare");
   }
@@ -33,6 +33,11 @@ Verdict JudgeNames(const Setting& /*setting*/, const Observed& observed) {
     if (auto finding = CompareKeys(*expected, Sightings(observed.sharded, name),
                                    of_model ? "model state" : name)) {
       finding->step = of_model ? "save" : "name_optimizer";
+      if (!of_model && !setting.subject.own_save_optimizer) {
+        finding->lines.push_back({"keys from",
+                                  "get_optimizer_state_dict; if you save optimizers in another "
+                                  "way, give the subject save_optimizer="});
+      }
       return Verdict::Of(*finding);
     }
   }

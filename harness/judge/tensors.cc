@@ -83,7 +83,8 @@ class KeyJudge {
       return Fault{Kind::kLayout, want_.key, misfit->ranks, misfit->problem};
     }
     if (auto fault = CompareValues(std::get<std::vector<Piece>>(assembled))) return fault;
-    return Ask(Kind::kLayout, &KeyJudge::NoLongerContiguous);
+    if (auto fault = Ask(Kind::kLayout, &KeyJudge::NoLongerContiguous)) return fault;
+    return Ask(Kind::kLayout, &KeyJudge::NoLongerFrozen);
   }
 
  private:
@@ -141,11 +142,21 @@ class KeyJudge {
   }
 
   Problem NoLongerContiguous(const Held& held) const {
-    if (held.now.role != Role::kParameter || held.now.contiguous || !want_.contiguous ||
+    // One device can live with such a parameter. FSDP2 and collectives cannot.
+    const bool owed = want_.contiguous || std::holds_alternative<OnMesh>(held.now.layout);
+    if (held.now.role != Role::kParameter || held.now.contiguous || !owed ||
         held.before == nullptr || !held.before->contiguous) {
       return std::nullopt;
     }
     return "holds the right values, but the load left them non-contiguous";
+  }
+
+  Problem NoLongerFrozen(const Held& held) const {
+    if (held.now.role != Role::kParameter || !held.now.trainable || want_.trainable ||
+        held.before == nullptr || held.before->trainable) {
+      return std::nullopt;
+    }
+    return "holds the right values, but the load unfroze them: they now require gradients";
   }
 
   // Where one device kept its old values, a rank should keep its own.
@@ -254,7 +265,8 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
   int compared = 0;
   for (const Holding& want : expected.report.holdings()) {
     if (want.role == Role::kObject) {
-      verdict.notes.insert(fmt::format("'{}' is not a tensor; only its key is compared", want.key));
+      verdict.notes.insert(
+          fmt::format("'{}' is extra state or no tensor; only its key is compared", want.key));
     } else if (want.role == Role::kTransient && expected.meta) {
       verdict.notes.insert(fmt::format(
           "'{}' is a non-persistent buffer; with init=\"meta\" it is not compared", want.key));

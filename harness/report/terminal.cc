@@ -141,7 +141,7 @@ std::string RenderProperty(const PropertyResult& result, const Json& environment
   } else if (!result.inconclusive.empty() || !result.broken.empty() || result.tally.compared == 0) {
     mark = Tinted("??  ", Tint::kYellow, colour);
   }
-  if (result.tolerance_used > 0) {
+  if (result.tolerance_used > 0 && failed == 0) {
     outcome += fmt::format("; used {:.0f}% of a tolerance", 100 * result.tolerance_used);
   }
   return text +
@@ -174,6 +174,9 @@ std::string RenderSummary(const RunResult& run, bool colour) {
                                             : Tint::kYellow;
   std::vector<Line> gaps;
   for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", gap});
+  for (const PropertyResult* broken : run.BrokenSubjects()) {
+    gaps.push_back({"broken", Title(*broken) + " fails on one device too, so the exit code is 2"});
+  }
   return fmt::format("\n{}: {} in {:.1f} s\n{}", Tinted(verdict, tint, colour), counts, run.seconds,
                      RenderLines(gaps));
 }

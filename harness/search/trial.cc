@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/judge/endings.h"
+#include "harness/judge/narrowed.h"
 #include "properties/rules.h"
 
 namespace shardcheck {
@@ -188,8 +189,11 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
   } else if (attempt.sharded.end != Evidence::End::kFinished) {
     verdict = JudgeEnding(attempt.sharded);
   } else {
+    std::set<std::string> notes = AllowNarrowedBuffers(kShardedReport, setting.model.live,
+                                                       attempt.sharded, attempt.tolerances);
     verdict =
         property.judge(setting, {reference, attempt.sharded, plan.source, attempt.tolerances});
+    verdict.notes.merge(notes);
   }
 }
 

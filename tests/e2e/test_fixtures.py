@@ -39,6 +39,7 @@ FAULTS = [
     ("load_faults", "empty_shard_crashes", "crash", [1], 2, sized(1), "last collective: barrier"),
     ("load_faults", "skipped_collective", "hang", [1], 2, sized(1), "rank 1 never called"),
     ("load_faults", "race", "flaky", [1], 2, sized(2), "passes in some fresh worlds"),
+    ("load_faults", "unfrozen", "layout", [0], 1, sized(1), "the load unfroze them"),
     ("layout_faults", "rank_order", "values", [1, 2], 4, sized(12), "6-8, but holds rows 3-5"),
     ("layout_faults", "counted_twice", "values", [0, 1], 2, sized(1), "times 2"),
     ("layout_faults", "remainder_last", "layout", [0, 1], 2, sized(1), "shape [1, 0]"),
@@ -46,6 +47,7 @@ FAULTS = [
     ("resize_faults", "never_resharded", "layout", [0], 1, sized(1), "a plain tensor after"),
     ("resize_faults", "shard_by_shard", "values", [0], 2, sized(3), "row 1, but holds row 0"),
     ("resize_faults", "strided_result", "layout", [0], 1, sized(2, 2), "non-contiguous"),
+    ("resize_faults", "strided_dtensor", "layout", [0], 1, sized(2, 2), "non-contiguous"),
     ("resize_faults", "hook_bypassed", "shape", [0], 1, sized(1), "[2, 1], not [1, 1]"),
     ("resize_faults", "silent_crop", "accepted", [0], 1, sized(1), "size mismatch"),
     ("names_faults", "wrapper_in_optimizer_keys", "keys", [0], 1, {"depth": 1}, "_checkpoint_"),
@@ -110,7 +112,7 @@ def test_every_fixture_is_listed():
     assert defined == {fault[:2] for fault in FAULTS}
 
 
-REPRODUCED = ["floor_offset", "untied", "never_resharded", "wrapper_in_optimizer_keys"]
+REPRODUCED = ["floor_offset", "untied", "strided_dtensor", "wrapper_in_optimizer_keys"]
 
 
 @pytest.mark.parametrize(

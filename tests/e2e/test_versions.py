@@ -33,7 +33,7 @@ def test_faults_are_found_as_on_the_newest_torch(driver, python):
     assert driver.repro(result.finding("floor_offset"), python=python).returncode == 1
 
 
-def test_a_parametrized_layer_is_not_wrapped_where_torch_refuses(driver, python):
-    target = f"{FIXTURES}/correct_models.py::weight_norm"
-    result = driver.run("run", target, "--cases", 30, "--world", 1, "--python", python)
+def test_what_only_an_old_torch_refuses_is_no_finding(driver, python):
+    targets = [f"{FIXTURES}/correct_models.py::{name}" for name in ("weight_norm", "hybrid")]
+    result = driver.run("run", *targets, "--cases", 30, "--world", 1, "--python", python)
     assert result.code == 0, result

@@ -51,7 +51,7 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
         entry.update(
             local_shape=local.shape,
             meta=local.is_meta,
-            contiguous=local.is_contiguous(),
+            contiguous=holding.is_contiguous(),
             trainable=holding.value.requires_grad,
             address=0 if local.is_meta or local.numel() == 0 else local.data_ptr(),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,8 +48,11 @@ def plain_copy(module: nn.Module, copies: dict[int, Any]) -> Any:
     return plain
 
 
-def is_plain_fsdp2(tensor: Any) -> bool:
-    return len(tensor.placements) == 1 and bool(tensor.placements[0].is_shard(0))
+def is_plain_fsdp2(tensor: Any, mesh: Any) -> bool:
+    """Whether `fully_shard` alone, on `mesh`, lays a tensor out like this."""
+    *outer, inner = tensor.placements
+    replicated = len(outer) <= 1 and all(placement.is_replicate() for placement in outer)
+    return replicated and bool(inner.is_shard(0)) and tensor.device_mesh == mesh
 
 
 def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Context) -> nn.Module:
@@ -64,7 +68,10 @@ def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Co
     ]
     skipped = set()
     uses_fsdp2 = any("fsdp2" in node.stack for node in nodes)
-    if not (uses_fsdp2 and all(is_plain_fsdp2(tensor) for _, _, tensor in placed)):
+    mesh = placed[0][2].device_mesh if placed else ctx.mesh
+    if uses_fsdp2 and all(is_plain_fsdp2(tensor, mesh) for _, _, tensor in placed):
+        ctx = dataclasses.replace(ctx, mesh=mesh)
+    else:
         skipped.add("fsdp2")
         copies: dict[int, nn.Parameter] = {}
         for table, name, tensor in placed:

@@ -34,6 +34,11 @@ class Holding:
     # This rank's elements, sharing storage with `value`. None where they cannot be read.
     local: torch.Tensor | None = None
 
+    def is_contiguous(self) -> bool:
+        """A DTensor has strides of its own, and can keep bad ones round a dense shard."""
+        whole = not isinstance(self.value, DTensor) or self.value.is_contiguous()
+        return whole and self.local is not None and self.local.is_contiguous()
+
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its bytes are its values. A subclass that handles dispatch may store anything."""
@@ -122,6 +127,18 @@ def live_holdings(model: nn.Module, nodes: Iterable[Node]) -> list[Holding]:
             if buffer is not None:
                 holdings.append(hold(join(node.path, name), role, buffer))
     return holdings
+
+
+def narrowed_buffers(model: nn.Module, holdings: Iterable[Holding]) -> dict[str, str]:
+    """The buffers that FSDP1's mixed precision has been asked to cast, and to which dtype."""
+    asked = {
+        id(buffer): unit.mixed_precision.buffer_dtype
+        for unit in model.modules()
+        if isinstance(unit, FullyShardedDataParallel)
+        for buffer in unit.buffers()
+        if buffer.is_floating_point()
+    }
+    return {held.key: str(dtype) for held in holdings if (dtype := asked.get(id(held.value)))}
 
 
 def dict_holdings(state: Mapping[Any, Any]) -> list[Holding]:

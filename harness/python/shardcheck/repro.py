@@ -89,7 +89,9 @@ def freeze(holding: Holding, report: Report) -> dict[str, Any]:
         **{field.name: getattr(holding, field.name) for field in dataclasses.fields(holding)},
         "dtype": local.dtype,
         "meta": local.is_meta,
-        "contiguous": local.is_contiguous(),
+        "contiguous": holding.is_contiguous(),
+        "trainable": holding.value.requires_grad,
+        "narrowed": report.facts.get("narrowed", {}).get(holding.key),
         "storage": local.data_ptr() if local.numel() and not local.is_meta else None,
         "local": local.detach().clone() if report.with_values else None,
     }
@@ -162,10 +164,14 @@ def check_report(case: dict[str, Any], name: str, reports: Any, expected: dict[s
         assert held["shape"] == want["shape"], (
             f"{key} has shape {held['shape']}, not {want['shape']}"
         )
+        if reports["sharded"].get(key, {}).get("narrowed") == str(held["dtype"]):
+            held = {**held, "dtype": want["dtype"], "local": held["local"].to(want["dtype"])}
         assert held["dtype"] == want["dtype"], f"{key} is {held['dtype']}, not {want['dtype']}"
         check_values(case, key, held, want["local"])
-        was_contiguous = held["role"] == "parameter" and was["contiguous"] and want["contiguous"]
-        assert held["contiguous"] or not was_contiguous, f"{key} is no longer contiguous"
+        if held["role"] == "parameter":
+            owed = was["contiguous"] and (want["contiguous"] or held["layout"]["kind"] == "mesh")
+            assert held["contiguous"] or not owed, f"{key} is no longer contiguous"
+            assert held["trainable"] <= (was["trainable"] or want["trainable"]), f"{key} was frozen"
     if name != "saved":
         stored = [
             key for key in keys if actual[key]["storage"] and expected[key]["role"] != "transient"

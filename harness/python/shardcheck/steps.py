@@ -18,7 +18,7 @@ from .api import Context, Subject
 from .catalog import resolve_params
 from .compat import DTensor
 from .control import plain_copy, shard_as_seen
-from .holdings import Holding, dict_holdings, live_holdings
+from .holdings import Holding, dict_holdings, live_holdings, narrowed_buffers
 from .recipes import COLLECTIONS, apply_stacks, is_container, materialize
 from .routes import LOAD_ROUTES, SAVE_ROUTES, save_optimizer, shard_like
 from .tree import Node, walk
@@ -188,7 +188,10 @@ def step_fill(run: Run) -> None:
 def step_observe(run: Run, name: str, values: bool) -> None:
     nodes = run.nodes()
     stacks = [[node.path, node.stack] for node in reversed(nodes) if node.stack]
-    run.report(Report(name, live_holdings(run.model, nodes), values, {"stacks": stacks}))
+    report = Report(name, live_holdings(run.model, nodes), values, {"stacks": stacks})
+    if any(recipe.startswith("fsdp1") for node in nodes for recipe in node.stack):
+        report.facts["narrowed"] = narrowed_buffers(run.model, report.holdings)
+    run.report(report)
 
 
 def step_load(run: Run, route: str, strict: bool = True) -> None:
