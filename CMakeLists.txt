@@ -38,6 +38,12 @@ add_executable(shardcheck harness/cli/main.cc)
 target_link_libraries(shardcheck PRIVATE shardcheck_cli)
 install(TARGETS shardcheck)
 
+option(SHARDCHECK_LIBTORCH "Build the library for C++ subjects, which needs LibTorch" ON)
+if(SHARDCHECK_LIBTORCH)
+  include(cmake/LibTorch.cmake)
+  add_subdirectory(harness/libtorch)
+endif()
+
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "harness/tensor/dtype.h"
+#include "shardcheck/placement.h"
 
 namespace shardcheck {
-
-using Shape = std::vector<int64_t>;
 
 // Wide enough for any element, but for the low bits of the largest 64-bit integers.
 using Number = std::complex<double>;

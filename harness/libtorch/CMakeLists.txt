@@ -1,0 +1,2 @@
+add_subdirectory(world)
+add_subdirectory(reference)
