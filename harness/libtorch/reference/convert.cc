@@ -49,9 +49,7 @@ at::ScalarType ToTorch(DType dtype) {
 }
 
 Tensor FromTorch(const at::Tensor& tensor) {
-  Require(tensor.defined(), "the tensor is undefined");
-  Require(!tensor.is_meta(), "the tensor is on the meta device, and has no values");
-  Require(tensor.layout() == at::kStrided, "the tensor is not dense");
+  RequireValues(tensor, "the tensor");
   const DType dtype = FromTorch(tensor.scalar_type());
   const at::Tensor dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
   std::string bytes(dense.nbytes(), '\0');
