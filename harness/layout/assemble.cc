@@ -69,6 +69,20 @@ class PartialGroups {
   std::map<Shape, Terms> groups_;
 };
 
+// Each segment is a piece of its own, so that it can have replicas of its own.
+void AddSegments(const Segments& cut, const Piece& all, std::vector<Piece>& pieces) {
+  const auto region = [&](const Segment& segment, const Shape& shape) {
+    return OwnedRegion(Segments{cut.dim, {segment}}, shape, {}).value();
+  };
+  int64_t held = 0;
+  for (const Segment& segment : cut.segments) {
+    if (segment.count == 0) continue;
+    pieces.push_back({all.ranks, region(segment, all.region.whole),
+                      Extract(all.values, region({held, segment.count}, all.values.shape()))});
+    held += segment.count;
+  }
+}
+
 std::optional<Misfit> FindHoleOrOverlap(const Shape& shape, const std::vector<Piece>& pieces,
                                         const std::vector<int>& all_ranks) {
   std::vector<std::pair<Span, const Piece*>> spans;
@@ -111,7 +125,11 @@ std::variant<std::vector<Piece>, Misfit> Assemble(const Shape& shape,
     if (region && ElementCount(region->LocalShape()) == 0 && shard.local->size() == 0) continue;
     if (region && region->LocalShape() == shard.local->shape()) {
       Piece piece{{shard.rank}, *region, *shard.local};
-      if (!partials.Take(*shard.layout, piece)) pieces.push_back(std::move(piece));
+      if (const auto* cut = std::get_if<Segments>(shard.layout)) {
+        AddSegments(*cut, piece, pieces);
+      } else if (!partials.Take(*shard.layout, piece)) {
+        pieces.push_back(std::move(piece));
+      }
       continue;
     }
     misfit.ranks.push_back(shard.rank);

@@ -35,6 +35,17 @@ TEST(Assemble, EmptyShardsAreDroppedAndReplicasKept) {
   EXPECT_EQ(PiecesOf(1, {{Whole{}, {1}}, {Whole{}, {2}}}).size(), 2U);
 }
 
+TEST(Assemble, RanksMayShareAWholeSegmentButNoPartOfOne) {
+  const Layout first = Segments{0, {{0, 1}, {2, 2}}};
+  const std::vector<Piece> pieces =
+      PiecesOf(4, {{first, {1, 3, 4}}, {Segments{0, {{1, 1}, {2, 2}}}, {2, 3, 4}}});
+  ASSERT_EQ(pieces.size(), 4U);
+  EXPECT_EQ(pieces[3].values, VectorOf({3, 4}));
+  EXPECT_THAT(MisfitOf(4, {{first, {1, 3, 4}}, {Segments{0, {{1, 2}}}, {2, 3}}}).problem,
+              HasSubstr("overlap at [2]"));
+  EXPECT_THAT(MisfitOf(3, {{first, {1, 3, 4}}}).problem, HasSubstr("has no such part"));
+}
+
 TEST(Assemble, APaddedShardIsItsRanksFault) {
   EXPECT_EQ(MisfitOf(3, {{RowShard(0, 2), {1, 2}}, {RowShard(1, 2), {3, 0}}}).ranks, Ranks{1});
 }

@@ -77,6 +77,17 @@ std::optional<Region> NestedRegion(OnMesh layout, const Shape& shape) {
   return std::nullopt;
 }
 
+std::optional<Region> SegmentsRegion(const Segments& layout, const Shape& shape) {
+  if (layout.dim < 0 || layout.dim >= std::ssize(shape)) return std::nullopt;
+  Region region = BoxRegion(shape, Shape(shape.size()), shape).value();
+  Indices& kept = region.indices[layout.dim] = {};
+  for (const auto& [start, count] : layout.segments) {
+    if (start < 0 || count < 0 || count > shape[layout.dim] - start) return std::nullopt;
+    for (int64_t i = 0; i < count; ++i) kept.push_back(start + i);
+  }
+  return region;
+}
+
 std::string DescribePlacement(const Placement& placement) {
   if (const auto* shard = std::get_if<Shard>(&placement)) {
     if (shard->split_factor == 1) return fmt::format("Shard({})", shard->dim);
@@ -98,6 +109,13 @@ std::string Describe(const Layout& layout) {
                    DescribePlacement);
     return fmt::format("a DTensor [{}] on mesh {}", fmt::join(placements, ", "),
                        Describe(on_mesh->mesh));
+  }
+  if (const auto* cut = std::get_if<Segments>(&layout)) {
+    std::vector<std::string> ranges;
+    for (const auto& [start, count] : cut->segments) {
+      ranges.push_back(fmt::format("{}:{}", start, start + count));
+    }
+    return fmt::format("the cut [{}] along dimension {}", fmt::join(ranges, ", "), cut->dim);
   }
   if (const auto* unknown = std::get_if<UnknownLayout>(&layout)) return unknown->what;
   if (std::holds_alternative<FlatRun>(layout)) return "part of a flat parameter";
@@ -127,6 +145,7 @@ std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
     std::optional<Region> nested = NestedRegion(*on_mesh, shape);
     return nested && nested->LocalShape() == local_shape ? nested : region;
   }
+  if (const auto* cut = std::get_if<Segments>(&layout)) return SegmentsRegion(*cut, shape);
   if (const auto* box = std::get_if<Box>(&layout)) {
     return BoxRegion(shape, box->offsets, local_shape);
   }

@@ -29,7 +29,7 @@ struct UnknownLayout {
 };
 
 // How one rank's local tensor relates to the global one.
-using Layout = std::variant<Whole, OnMesh, FlatRun, Box, UnknownLayout>;
+using Layout = std::variant<Whole, OnMesh, FlatRun, Box, Segments, UnknownLayout>;
 
 // "a DTensor [Shard(0)] on mesh [2]".
 std::string Describe(const Layout& layout);

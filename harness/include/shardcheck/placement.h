@@ -44,4 +44,20 @@ struct OnMesh {
   bool operator==(const OnMesh&) const = default;
 };
 
+// Consecutive indices of one dimension.
+struct Segment {
+  int64_t start = 0;
+  int64_t count = 0;
+  bool operator==(const Segment&) const = default;
+};
+
+// The local tensor is these segments of `dim`, one after another, as a rank's share of a fused
+// tensor is. Ranks that hold the very same segment are replicas of it, whatever else they hold.
+// Any other overlap is a fault.
+struct Segments {
+  int64_t dim = 0;
+  std::vector<Segment> segments;
+  bool operator==(const Segments&) const = default;
+};
+
 }  // namespace shardcheck
