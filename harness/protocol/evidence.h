@@ -76,6 +76,13 @@ struct Evidence {
   };
   End end = End::kFinished;
   std::vector<RankRecord> ranks;
+  // A simulated world proves its own deadlocks, and sees more in a call than a ledger does.
+  struct Proof {
+    std::string step;
+    std::vector<int> at_fault;
+    std::string text;
+  };
+  std::optional<Proof> proof;
   // Whether these processes had run no case before.
   bool fresh = false;
   // Whether they are fit to run another.

@@ -31,4 +31,21 @@ Json EncodeState(const State& state, std::string& blob) {
   return entries;
 }
 
+std::optional<std::string> ExcludedFromCompiled(Executor& executor, const Subject& subject,
+                                                const Case& test_case) {
+  if (!subject.compiled) return std::nullopt;
+  if (test_case.route != kOwn) return "a C++ subject has none of PyTorch's routes";
+  if (!subject.has_where) return std::nullopt;
+  const Step admit = {"admit", {{"params", test_case.model.params}, {"world", test_case.world}}};
+  const Evidence evidence = executor.Perform(subject.name, kSingleDevice, {admit}, {}, false);
+  const RankRecord& record = evidence.ranks.front();
+  if (evidence.end != Evidence::End::kFinished) {
+    throw BadInput(fmt::format("{}::{} has a where that does not return for world={} {}: {} {}",
+                               subject.file.string(), subject.name, test_case.world,
+                               DescribeBuilds(test_case), record.error_type, record.error_text));
+  }
+  if (record.reports.at("admission").facts().at("admitted").get<bool>()) return std::nullopt;
+  return "the subject's where excludes the world size";
+}
+
 }  // namespace shardcheck

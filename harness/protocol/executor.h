@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "harness/protocol/case.h"
 #include "harness/protocol/evidence.h"
+#include "harness/protocol/subject.h"
 
 namespace shardcheck {
 
@@ -43,5 +45,10 @@ class Executor {
   // Why a recipe or a route does not work here, or nothing if it does.
   virtual std::optional<std::string> Lacks(const std::string& capability) = 0;
 };
+
+// Why a C++ subject cannot run a case: its `where` sees the world's size too, and it has none of
+// PyTorch's routes. Nothing for a Python subject. Throws BadInput if `where` fails.
+std::optional<std::string> ExcludedFromCompiled(Executor& executor, const Subject& subject,
+                                                const Case& test_case);
 
 }  // namespace shardcheck

@@ -70,6 +70,7 @@ void DecodeArguments(const Json& description, Subject& subject) {
   }
   subject.loads = DecodeRoutes("load", description.at("load"), LoadRoutes());
   subject.saves = DecodeRoutes("save", description.at("save"), SaveRoutes());
+  if (subject.compiled && description.at("save").is_null()) subject.saves.clear();
   if (!description.at("wrappers").is_null()) {
     const Names wrappers = DecodeNames("wrappers", description.at("wrappers"));
     for (const std::string& name : wrappers) RequireKnown("wrapper", name, WrapperRecipes());
@@ -116,10 +117,13 @@ bool Subject::HasChangingSpace() const {
   return dtype.changing() || std::any_of(params.begin(), params.end(), changes);
 }
 
+bool IsCompiled(const fs::path& file) { return !file.empty() && file.extension() != ".py"; }
+
 Subject DecodeSubject(const fs::path& file, const Json& description) {
   Subject subject;
   subject.file = file;
   subject.name = description.at("name");
+  subject.compiled = description.value("compiled", false);
   Decoding(file.string() + "::" + subject.name, "subject",
            [&] { DecodeArguments(description, subject); });
   return subject;

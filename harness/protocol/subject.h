@@ -41,6 +41,8 @@ struct Parameter {
 struct Subject {
   fs::path file;
   std::string name;
+  // Written in C++. It has only its own functions, and no save routes unless it has a save.
+  bool compiled = false;
   std::vector<Parameter> params;
   // Names of dtypes. An empty name leaves the model as it was built.
   Space dtype{{Json("float32")}};
@@ -58,6 +60,9 @@ struct Subject {
 
   bool HasChangingSpace() const;
 };
+
+// Whether a target's file is a program with C++ subjects, and not a Python file.
+bool IsCompiled(const fs::path& file);
 
 // Validates a rank's description of a subject. Throws BadInput, naming the subject.
 Subject DecodeSubject(const fs::path& file, const Json& description);
