@@ -54,7 +54,9 @@ struct Property {
   Plan (*plan)(const Setting&);
   Verdict (*judge)(const Setting&, const Observed&);
 
-  bool AppliesTo(const Subject& subject) const { return !resizes || subject.HasChangingSpace(); }
+  bool AppliesTo(const Subject& subject) const {
+    return !Routes(subject).empty() && (!resizes || subject.HasChangingSpace());
+  }
   const Names& Routes(const Subject& subject) const {
     return loads ? subject.loads : subject.saves;
   }

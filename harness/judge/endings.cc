@@ -177,6 +177,13 @@ Verdict JudgeEnding(const Evidence& evidence) {
     }
     return Verdict::Of(std::move(finding));
   }
+  if (const auto& proof = evidence.proof) {
+    return Verdict::Of({.kind = Kind::kHang,
+                        .step = proof->step,
+                        .ranks = proof->at_fault,
+                        .message = proof->text,
+                        .lines = {{"in " + proof->step, proof->text}}});
+  }
   const std::vector<Line> standings = DescribeStandings(evidence);
   if (evidence.end == Evidence::End::kTimeout) {
     return Verdict::Of(Verdict::Outcome::kInconclusive,

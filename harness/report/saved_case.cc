@@ -55,7 +55,7 @@ SavedCase ReadSavedCase(const fs::path& path) {
       RequireKnown("route", saved.test_case.route, property.loads ? LoadRoutes() : SaveRoutes());
     }
     saved.ranks = document.at("ranks");
-    RequireKnown("kind of ranks", saved.ranks, {"gloo", "nccl"});
+    RequireKnown("kind of ranks", saved.ranks, {"gloo", "nccl", "sim"});
     saved.device = document.at("device");
     RequireKnown("device", saved.device, {"cpu", "cuda"});
     saved.tolerances = DecodeTolerances(document.at("tolerances"));

@@ -22,7 +22,7 @@ bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
 
 Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
-  if (finding.step == kSingleDeviceStep) return {};
+  if (finding.step == kSingleDeviceStep || trial.subject().compiled) return {};
   // The control would only copy what the subject's own function did.
   const bool in_own_code =
       finding.step == "build" || (test_case.shard == kOwn && finding.step == "shard");

@@ -113,6 +113,7 @@ std::optional<std::string> Trial::Screen(const Setting& setting) {
       return fmt::format("the model has no module '{}' to wrap", stack.path);
     }
   }
+  if (auto rule = ExcludedFromCompiled(executor_, subject_, setting.test_case)) return rule;
   if (auto rule = ExcludingRule(setting)) return rule;
   for (const std::string& capability : NeededCapabilities(setting)) {
     if (const auto cause = executor_.Lacks(capability)) {
