@@ -46,7 +46,7 @@ void AddRankOptions(CLI::App& command, Options& options) {
   command
       .add_option("--ranks", options.ranks,
                   "The backend (default: nccl with two GPUs or more, else gloo)")
-      ->type_name("gloo|nccl");
+      ->type_name("gloo|nccl|sim");
   AddList(command, "--require", options.requirements, "LIST",
           "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
 }
@@ -69,7 +69,9 @@ void AddFindingOptions(CLI::App& command, Options& options, const char* known_he
 }
 
 void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
-  command.add_option("TARGET", options.targets, "file.py, or file.py::name for one subject")
+  command
+      .add_option("TARGET", options.targets,
+                  "file.py or a C++ subject executable; add ::name for one subject")
       ->type_name("")
       ->required();
   AddList(command, "--property", options.properties, "LIST",
