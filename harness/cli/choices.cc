@@ -33,9 +33,17 @@ std::vector<Target> ParseTargets(const std::vector<std::string>& texts) {
     const size_t separator = text.rfind("::");
     const fs::path file = text.substr(0, separator);
     ReadFile(file);
-    if (file.extension() != ".py") {
-      throw BadInput(fmt::format("{} is not a Python file; a target is file.py or file.py::name",
-                                 file.string()));
+    if (IsCompiled(file) && access(file.c_str(), X_OK) != 0) {
+      throw BadInput(fmt::format(
+          "{} is not a Python file or an executable; a target is file.py or a program with C++ "
+          "subjects, with ::name for one of them",
+          file.string()));
+    }
+    if (!targets.empty() && IsCompiled(file) != IsCompiled(targets.front().file)) {
+      throw BadInput(
+          fmt::format("{} and {} need a run each: a report is about one torch, and a "
+                      "program brings its own",
+                      targets.front().file.string(), file.string()));
     }
     auto same = std::find_if(targets.begin(), targets.end(), [&](const Target& target) {
       return fs::equivalent(target.file, file);
@@ -89,7 +97,8 @@ Requirements::Requirements(const std::string& list) {
     if (item.starts_with(kWorld)) {
       world_min_ = std::max(world_min_, ParseWorldSize(item.substr(kWorld.size())));
     } else {
-      RequireKnown("requirement", item, {"gloo", "nccl", "cpu", "cuda", "split", "world>=N"});
+      RequireKnown("requirement", item,
+                   {"gloo", "nccl", "sim", "cpu", "cuda", "split", "world>=N"});
       words_.push_back(item);
     }
   }
@@ -117,7 +126,7 @@ std::vector<std::string> Requirements::Unmet(const Backend& backend, const Tally
 }
 
 void ValidateBackendOptions(const Options& options) {
-  if (!options.ranks.empty()) RequireKnown("--ranks", options.ranks, {"gloo", "nccl"});
+  if (!options.ranks.empty()) RequireKnown("--ranks", options.ranks, {"gloo", "nccl", "sim"});
   if (!options.device.empty()) RequireKnown("--device", options.device, {"cpu", "cuda"});
   if (options.ranks == "nccl" && options.device == "cpu") {
     throw BadInput("--ranks nccl needs --device cuda");
@@ -127,6 +136,10 @@ void ValidateBackendOptions(const Options& options) {
 Backend ChooseBackend(const Options& options, const Requirements& requirements,
                       const Json& environment) {
   Backend backend{options.ranks, options.device, environment.at("gpus")};
+  if (backend.ranks.empty() && requirements.Has("sim")) backend.ranks = "sim";
+  if (backend.ranks == "sim" && !environment.contains("sim")) {
+    throw BadInput("simulated ranks run only C++ subjects; give --ranks gloo or nccl for Python");
+  }
   if (backend.ranks.empty()) {
     // With one GPU, NCCL allows one rank, which would split nothing.
     const int gpus_min = requirements.Has("nccl") ? 1 : 2;
@@ -145,7 +158,8 @@ Backend ChooseBackend(const Options& options, const Requirements& requirements,
         fmt::format("{} on cuda needs a GPU, and {} sees none", backend.ranks, torch));
   }
   if (!environment.at(backend.ranks).get<bool>()) {
-    throw Unavailable(fmt::format("{} was built without {}", torch, backend.ranks));
+    throw Unavailable(environment.value(
+        "why_no_" + backend.ranks, fmt::format("{} was built without {}", torch, backend.ranks)));
   }
   return backend;
 }

@@ -42,6 +42,17 @@ TEST(ParseTargets, AWholeFileAbsorbsItsNamedSubjects) {
   EXPECT_EQ(ParseTargets({file + "::x", file, file + "::y"}).at(0).subjects, Names{});
 }
 
+TEST(ParseTargets, AnyOtherFileMustBeAProgramAndNeedsARunOfItsOwn) {
+  const ScratchFolder scratch;
+  const std::string program = scratch.path() / "subjects";
+  WriteFile(program, "");
+  EXPECT_REFUSED("or an executable", ParseTargets({program}));
+  fs::permissions(program, fs::perms::owner_all);
+  EXPECT_EQ(ParseTargets({program + "::x"}).at(0).file, program);
+  WriteFile(program + ".py", "");
+  EXPECT_REFUSED("need a run each", ParseTargets({program, program + ".py"}));
+}
+
 TEST(Requirements, AreMetOnlyByCasesThatRan) {
   const Tally tally = {.compared = 1, .by_world = {{2, 1}}};
   EXPECT_EQ(UnmetOnCpu("gloo,cpu,world>=2", tally), "");
@@ -65,6 +76,7 @@ TEST(ChooseBackend, TakesNcclWithTwoGpusOrWhenRequired) {
 
 TEST(ChooseBackend, NeverFallsBackFromWhatWasAskedFor) {
   EXPECT_THROW(BackendWith(0, "", {.ranks = "nccl"}), Unavailable);
+  EXPECT_REFUSED("only C++ subjects", BackendWith(0, "", {.ranks = "sim"}));
 }
 
 }  // namespace

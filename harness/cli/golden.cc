@@ -92,8 +92,8 @@ std::map<const Property*, std::vector<Golden>> SelectGoldens(const Options& opti
     if (std::count(properties.begin(), properties.end(), property) > 0)
       selected[property].push_back(std::move(golden));
   }
-  for (const Property* property :
-       options.properties.empty() ? std::vector<const Property*>() : properties) {
+  if (options.properties.empty()) return selected;
+  for (const Property* property : properties) {
     if (property->AppliesTo(subject) && !selected.contains(property)) {
       throw BadInput(
           fmt::format("{0} has no golden for {1}; add them with: {2} --property {1} --overwrite",
@@ -171,6 +171,11 @@ void CheckGoldens(const Options& options, Terminal& terminal, RunResult& run) {
       Trial trial(*open.pool, subject, session.tolerances());
       for (auto& entry :
            SelectGoldens(options, subject, ClaimManifest(options, subject, claimed))) {
+        if (entry.first->Routes(subject).empty()) {
+          terminal.Print(RenderLines({{"not run", fmt::format("the goldens for {}: {} has no save",
+                                                              entry.first->name, subject.name)}}));
+          continue;
+        }
         const auto check = [&](Search& search) {
           CheckProperty(session, search, subject, *entry.first, entry.second);
         };

@@ -45,7 +45,9 @@ std::shared_ptr<const Golden> FindGolden(const SavedCase& saved) {
 }  // namespace
 
 void ReplayCase(const Options& options, Terminal& terminal, RunResult& run) {
-  const SavedCase saved = ReadGivenCase(options);
+  SavedCase saved = ReadGivenCase(options);
+  // A program that replays a case by itself stands in for the one that the case names.
+  if (!options.targets.empty()) saved.subject_file = options.targets.front();
   const std::shared_ptr<const Golden> golden = FindGolden(saved);
   Options replay = options;
   if (replay.ranks.empty() && replay.device.empty()) {
@@ -63,7 +65,12 @@ void ReplayCase(const Options& options, Terminal& terminal, RunResult& run) {
   }
   const OpenTarget open = session.Open({saved.subject_file, {saved.subject}});
   const Subject& subject = open.subjects.front();
-  const Domain domain(subject, FindProperty(saved.test_case.property), session.worlds());
+  const Property& property = FindProperty(saved.test_case.property);
+  if (property.Routes(subject).empty()) {
+    throw BadInput(fmt::format("{} checks {}, but {}::{} has no save", options.case_file,
+                               property.name, subject.file.string(), subject.name));
+  }
+  const Domain domain(subject, property, session.worlds());
   Trial trial(*open.pool, subject, session.tolerances());
   session.Check(subject, trial, saved.test_case.property, [&](Search& search) {
     search.Replay(domain, FollowEdits(saved.test_case, domain), saved.flaky ? kFlakyTries : 1,

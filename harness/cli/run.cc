@@ -30,9 +30,10 @@ Seconds RunTarget(Session& session, const Target& target,
     for (const Property* property : properties) jobs_left += property->AppliesTo(subject) ? 1 : 0;
   }
   if (jobs_left == 0) {
-    session.terminal().Print(RenderLines(
-        {{"not run", "resize needs a subject with a changing(...) parameter or dtype, and " +
-                         target.file.string() + " gave none"}}));
+    std::string needs = "resize needs a subject with a changing(...) parameter or dtype";
+    if (IsCompiled(target.file)) needs += ", names and save need one with a save";
+    session.terminal().Print(
+        RenderLines({{"not run", needs + ", and " + target.file.string() + " gave none"}}));
   }
   for (const Subject& subject : open.subjects) {
     Trial trial(*open.pool, subject, session.tolerances());

@@ -12,6 +12,9 @@ namespace {
 std::vector<Subject> SelectSubjects(const Target& target, const Json& descriptions) {
   Names names;
   for (const Json& description : descriptions) names.push_back(description.at("name"));
+  if (names.empty() && IsCompiled(target.file)) {
+    throw BadImport(target.file.string() + " has no subject; define one with SHARDCHECK_SUBJECT");
+  }
   if (names.empty()) {
     throw BadImport(
         fmt::format("{} has no subject; decorate a function that builds a model with "
@@ -48,7 +51,7 @@ Session::Session(const Options& options, Terminal& terminal, RunResult& run)
 }
 
 OpenTarget Session::Open(const Target& target) {
-  terminal_.ShowProgress("importing torch and " + target.file.string());
+  terminal_.ShowProgress("loading torch and " + target.file.string());
   OpenTarget open;
   open.pool = std::make_unique<Pool>(ChoosePython(options_.python), target.file,
                                      Seconds(options_.timeout_seconds));

@@ -12,11 +12,11 @@
 
 #include "harness/base/text.h"
 #include "harness/protocol/evidence.h"
+#include "harness/protocol/program.h"
 
 namespace shardcheck {
 namespace {
 
-constexpr int kServerDescriptor = 3;
 constexpr Seconds kReplyPatience{120};
 constexpr Seconds kExitPatience{20};
 constexpr Seconds kServerTick{0.05};
@@ -56,7 +56,12 @@ void SetRankEnvironment(int hash_seed) {
   SetRankEnvironment(options.hash_seed);
   const std::string package = options.scratch / "embedded";
   const char* python = options.python.c_str();
-  execlp(python, python, "-c", kBootstrap, package.c_str(), nullptr);
+  if (IsCompiled(options.file)) {
+    setenv(kServeVariable, "1", 1);
+    execl(options.file.c_str(), options.file.c_str(), kServeFlag, nullptr);
+  } else {
+    execlp(python, python, "-c", kBootstrap, package.c_str(), nullptr);
+  }
   dprintf(STDERR_FILENO, "%s\n", std::strerror(errno));
   _exit(127);
 }
@@ -106,6 +111,7 @@ ForkServer::~ForkServer() {
 
 bool ForkServer::AwaitReady(Seconds patience) {
   const std::optional<Json> reply = AwaitReply(patience);
+  if (compiled()) RequireProgramReady(reply, patience);
   const std::string what = options_.file.empty() ? "torch" : "torch and " + options_.file.string();
   if (!reply && !channel_.closed()) {
     throw Unavailable(fmt::format("{} did not import {} within {:.0f} s; raise --timeout",
@@ -118,6 +124,22 @@ bool ForkServer::AwaitReady(Seconds patience) {
   if (reply->at("event") == "raised") RefuseImport(*reply);
   ready_ = true;
   return !reply->at("cuda_started").get<bool>();
+}
+
+void ForkServer::RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const {
+  const std::string program = options_.file.string();
+  if (!reply && !channel_.closed()) {
+    throw Unavailable(fmt::format("{} did not answer within {:.0f} s; raise --timeout", program,
+                                  patience.count()));
+  }
+  if (!reply) {
+    throw BadImport(
+        fmt::format("{} did not start as a C++ subject executable: {}", program, LastWords(log_)));
+  }
+  if (reply->value("protocol", 0) != kProgramProtocol) {
+    throw BadImport(fmt::format("{} was built with shardcheck {}, which this one cannot drive",
+                                program, reply->value("shardcheck", "of an unknown release")));
+  }
 }
 
 void ForkServer::RefuseImport(const Json& error) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "harness/protocol/subject.h"
 #include "harness/ranks/channel.h"
 
 namespace shardcheck {
@@ -14,15 +15,15 @@ struct ForkServerOptions {
   std::string python;
   // Holds the `shardcheck` package under embedded/. The server removes it if the driver dies.
   fs::path scratch;
-  // The subjects' file, or empty.
+  // The subjects' file, or empty. A program with C++ subjects is its own server.
   fs::path file;
   // Whether the server imports the file, or leaves that to each rank.
   bool preload = true;
   int hash_seed = 0;
 };
 
-// An interpreter that has imported torch, and forks ranks. It is the ranks' parent: it signals and
-// reaps them, and kills them when this object or the whole driver goes.
+// A process that has loaded torch, and forks ranks. It is the ranks' parent: it signals and reaps
+// them, and kills them when this object or the whole driver goes.
 class ForkServer {
  public:
   // Starts the interpreter without waiting for it. Throws BadImport.
@@ -44,11 +45,13 @@ class ForkServer {
   // "SIGSEGV" or "exit code 3" once the rank has ended. Throws Unavailable if the server has.
   std::optional<std::string> Exit(pid_t rank);
   pollfd Interest() const { return channel_.Interest(); }
+  bool compiled() const { return IsCompiled(options_.file); }
 
  private:
   std::optional<Json> AwaitReply(Seconds patience);
   // Notes exits, and returns the first message of another kind.
   std::optional<Json> Poll();
+  void RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const;
   [[noreturn]] void RefuseImport(const Json& error) const;
 
   ForkServerOptions options_;

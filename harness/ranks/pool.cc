@@ -12,6 +12,8 @@ namespace {
 constexpr Seconds kStartTimeoutMin{300};
 constexpr Seconds kWarmSettle{0.1};
 constexpr Seconds kFreshSettle{3};
+// A simulated world keeps its own deadline, and then has this long to say what it saw.
+constexpr Seconds kHostGrace{10};
 constexpr int kWarmRanksMax = 40;
 // torch never closes a process group's sockets, and some subjects make a mesh for every case.
 constexpr int kGroupsMax = 48;
@@ -58,8 +60,8 @@ Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout
 bool Pool::StartServers(const std::string& python, const fs::path& file, bool preload) {
   servers_.clear();
   scratch_ = std::make_unique<ScratchFolder>();
-  ExtractPackage(scratch_->path());
-  for (const int seed : HashSeeds(kHashSeeds)) {
+  if (!IsCompiled(file)) ExtractPackage(scratch_->path());
+  for (const int seed : HashSeeds(IsCompiled(file) ? 1 : kHashSeeds)) {
     servers_.push_back(std::make_unique<ForkServer>(
         ForkServerOptions{python, scratch_->path(), file, preload, seed}));
   }
@@ -76,10 +78,13 @@ void Pool::Use(const Backend& backend) {
 Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,
                        const State& source, bool fresh) {
   std::string blob;
-  const Json request = {{"op", "perform"},
-                        {"subject", subject},
-                        {"steps", EncodeSteps(steps)},
-                        {"source", EncodeState(source, blob)}};
+  Json request = {{"op", "perform"},
+                  {"subject", subject},
+                  {"steps", EncodeSteps(steps)},
+                  {"source", EncodeState(source, blob)}};
+  if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
+    return Simulate(world, std::move(request), blob, fresh);
+  }
   return Request(world, request, blob, fresh);
 }
 
@@ -121,20 +126,41 @@ Pool::WarmWorld Pool::StartWorld(int key) {
   return warm;
 }
 
-Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool fresh) {
+Pool::WarmWorld Pool::TakeWorld(int key, bool fresh) {
   const auto has_key = [&](const WarmWorld& warm) { return warm.key == key; };
   if (fresh) worlds_.remove_if(has_key);
   const auto found = std::find_if(worlds_.begin(), worlds_.end(), has_key);
-  const bool is_warm = found != worlds_.end();
-  WarmWorld warm = is_warm ? std::move(*found) : StartWorld(key);
-  if (is_warm) worlds_.erase(found);
+  if (found == worlds_.end()) return StartWorld(key);
+  WarmWorld warm = std::move(*found);
+  worlds_.erase(found);
+  return warm;
+}
 
+Evidence Pool::Simulate(int world, Json request, std::string_view blob, bool fresh) {
+  WarmWorld warm = TakeWorld(kSingleDevice, fresh);
+  request["op"] = "simulate";
+  request["world"] = world;
+  request["seconds"] = step_timeout_.count();
+  Evidence evidence =
+      warm.world->Host(Pack(request, blob), std::max(world, 1), step_timeout_ + kHostGrace);
+  evidence.fresh = !std::exchange(warm.used, true);
+  // Ranks that only waited have been unwound.
+  evidence.survived = evidence.end != Evidence::End::kTimeout &&
+                      std::all_of(evidence.ranks.begin(), evidence.ranks.end(), [&](const auto& r) {
+                        return r.ending == Ending::kRunning || EndedCleanly(r, backend_);
+                      });
+  if (evidence.survived) worlds_.push_front(std::move(warm));
+  return evidence;
+}
+
+Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool fresh) {
+  WarmWorld warm = TakeWorld(key, fresh);
   const fs::path shared = warm.world->folder() / "shared";
   fs::create_directory(shared);
   const Seconds step = request.at("op") == "perform" ? step_timeout_ : start_timeout_;
   const std::vector<Packet> requests(warm.world->size(), Pack(request, blob));
   Evidence evidence = warm.world->Exchange(requests, {step, fresh ? kFreshSettle : kWarmSettle});
-  evidence.fresh = !is_warm;
+  evidence.fresh = !std::exchange(warm.used, true);
   std::error_code left_behind;
   fs::remove_all(shared, left_behind);
   evidence.survived = !left_behind && IsReusable(warm, evidence);

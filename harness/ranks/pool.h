@@ -17,8 +17,9 @@ struct Backend {
   int gpus = 0;
 };
 
-// Python ranks for one interpreter and one file of subjects. It keeps a warm world of each size,
-// and replaces one that lost a rank, left calls unmatched or changed global state.
+// Ranks for one file of subjects: a Python file under one interpreter, or a program. It keeps a
+// warm world of each size, and replaces one that lost a rank, left calls unmatched or changed
+// global state.
 class Pool : public Executor {
  public:
   // `file` may be empty. Throws BadImport.
@@ -43,10 +44,14 @@ class Pool : public Executor {
     std::unique_ptr<World> world;
     std::vector<Json> global_states;
     int groups_made = 0;
+    bool used = false;
   };
 
   bool StartServers(const std::string& python, const fs::path& file, bool preload);
   WarmWorld StartWorld(int key);
+  WarmWorld TakeWorld(int key, bool fresh);
+  // Runs a program's single device or its simulated ranks, which one process does for every size.
+  Evidence Simulate(int world, Json request, std::string_view blob, bool fresh);
   Evidence Request(int key, const Json& request, std::string_view blob, bool fresh);
   bool IsReusable(WarmWorld& warm, const Evidence& evidence) const;
 

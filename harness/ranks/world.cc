@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <fstream>
 
+#include "harness/protocol/journal.h"
 #include "harness/protocol/ledger.h"
+#include "harness/protocol/program.h"
 
 namespace shardcheck {
 namespace {
@@ -69,6 +71,7 @@ Evidence World::Exchange(const std::vector<Packet>& requests, const Patience& pa
   for (int rank = 0; rank < size(); ++rank) {
     std::error_code ignored;
     fs::resize_file(ranks_[rank]->log, 0, ignored);
+    ranks_[rank]->awaited = -1;
     ranks_[rank]->channel.Send(requests[rank]);
   }
 
@@ -100,6 +103,27 @@ Evidence World::Exchange(const std::vector<Packet>& requests, const Patience& pa
   }
 }
 
+Evidence World::Host(const Packet& request, int size, Seconds patience) {
+  SHARDCHECK_ASSERT(ranks_.size() == 1);
+  Process& host = *ranks_.front();
+  std::error_code ignored;
+  fs::resize_file(host.log, 0, ignored);
+  host.channel.Send(request);
+  HostedWorld hosted(size);
+  for (const Clock::time_point start = Clock::now(); !hosted.over() && Since(start) < patience;) {
+    AwaitNews(kWatchTick);
+    const std::optional<std::string> exit = host.server.Exit(host.pid);
+    while (const std::optional<Message> message = host.channel.Receive()) {
+      hosted.Apply(message->fields, message->blob);
+    }
+    if (exit) hosted.NoteDeath(*exit);
+  }
+  Evidence evidence = std::move(hosted).evidence();
+  const std::string log = ReadTail(host.log, kLogBytesMax);
+  for (RankRecord& record : evidence.ranks) record.log = log;
+  return evidence;
+}
+
 bool World::Listen(Evidence& evidence) {
   bool heard = false;
   for (int rank = 0; rank < size(); ++rank) {
@@ -108,7 +132,13 @@ bool World::Listen(Evidence& evidence) {
     // Asked first, so that everything a dead rank sent is read before its death is noted.
     const std::optional<std::string> exit = process.server.Exit(process.pid);
     while (const std::optional<Message> message = process.channel.Receive()) {
-      record.Apply(message->fields, message->blob);
+      if (process.server.compiled()) {
+        ApplyJournal(message->blob, {&record, 1});
+        process.awaited = message->fields.value("awaits", -1);
+        record.global_state = message->fields.value("global_state", Json());
+      } else {
+        record.Apply(message->fields, message->blob);
+      }
       heard = true;
     }
     if (exit && record.ending != Ending::kCrashed) {
@@ -148,6 +178,16 @@ bool World::HasSettled(const Evidence& evidence) const {
   return true;
 }
 
+bool World::AwaitsUnmatched(const Evidence& evidence, int rank) const {
+  const int awaited = ranks_[rank]->awaited;
+  if (awaited < 0) return false;
+  std::vector<RankRecord> ledgers(size());
+  for (int peer = 0; peer < size(); ++peer) ledgers[peer].calls = evidence.ranks[peer].calls;
+  ledgers[rank].calls.resize(awaited + 1);
+  const std::optional<Unmatched> unmatched = FindUnmatched(ledgers, rank);
+  return unmatched && unmatched->call == &ledgers[rank].calls.back();
+}
+
 bool World::ProveDeadlock(Evidence& evidence) {
   const auto every_running = [&](const auto& predicate) {
     for (int rank = 0; rank < size(); ++rank) {
@@ -159,11 +199,14 @@ bool World::ProveDeadlock(Evidence& evidence) {
     return false;
   }
   SampleStacks(evidence);
-  return every_running([&](int rank) { return IsWaiting(evidence.ranks[rank].stack); }) &&
-         !Listen(evidence);
+  const auto is_stuck = [&](int rank) {
+    return IsWaiting(evidence.ranks[rank].stack) || AwaitsUnmatched(evidence, rank);
+  };
+  return every_running(is_stuck) && !Listen(evidence);
 }
 
 void World::SampleStacks(Evidence& evidence) {
+  if (ranks_.front()->server.compiled()) return;
   std::vector<int> awaited;
   for (int rank = 0; rank < size(); ++rank) {
     if (evidence.ranks[rank].ending != Ending::kRunning) continue;

@@ -32,6 +32,9 @@ class World {
   // is proved or a step is overdue. The world may be used again only if every rank has ended.
   Evidence Exchange(const std::vector<Packet>& requests, const Patience& patience);
 
+  // Has the only process of this world simulate `size` ranks, and waits for what came of them.
+  Evidence Host(const Packet& request, int size, Seconds patience);
+
  private:
   struct Process {
     Process(ForkServer& parent, const fs::path& stem);
@@ -44,12 +47,15 @@ class World {
     fs::path stacks;
     Channel channel{Descriptor()};
     pid_t pid;
+    // The position of the call that a C++ rank says it waits for, or -1.
+    int awaited = -1;
   };
 
   // Returns whether anything was heard.
   bool Listen(Evidence& evidence);
   void AwaitNews(Seconds patience) const;
   bool HasSettled(const Evidence& evidence) const;
+  bool AwaitsUnmatched(const Evidence& evidence, int rank) const;
   bool ProveDeadlock(Evidence& evidence);
   void SampleStacks(Evidence& evidence);
   Evidence Conclude(Evidence evidence, Evidence::End end) const;

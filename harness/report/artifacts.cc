@@ -26,14 +26,18 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
        ++copy) {
     folder = out / fmt::format("{}-{}", name, copy);
   }
-  WriteFile(folder / "repro.py", ReproScript(context, failure, fs::absolute(folder)));
+  const bool compiled = IsCompiled(context.subject_file);
+  const fs::path repro = folder / (compiled ? "repro.sh" : "repro.py");
+  WriteFile(repro,
+            (compiled ? ReproShellScript : ReproScript)(context, failure, fs::absolute(folder)));
+  if (compiled) fs::permissions(repro, fs::perms::owner_exec, fs::perm_options::add, ignored);
   const std::vector<RankRecord>& ranks = failure.attempt.sharded.ranks;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);
   }
   WriteFile(folder / "case.json", text);
   failure.case_file = folder / "case.json";
-  failure.repro_file = folder / "repro.py";
+  failure.repro_file = repro;
 }
 
 }  // namespace shardcheck

@@ -4,6 +4,7 @@
 
 #include "harness/base/embedded.h"
 #include "harness/base/text.h"
+#include "harness/protocol/program.h"
 #include "harness/tensor/values.h"
 
 namespace shardcheck {
@@ -78,6 +79,19 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
           {"golden", golden ? PackTensors(failure.golden->expected, true) : Json()}};
 }
 
+std::string StoryAsComment(const SavedCase& saved, const Failure& failure) {
+  const std::string story =
+      fmt::format("{}, {}: {}\n{}\n{}", saved.subject, failure.smallest.property,
+                  Headline(failure.kind()), DescribeCase(failure.smallest), MessageOf(failure));
+  std::string comment;
+  // Through JSON and back, to replace bytes that are not UTF-8.
+  for (const std::string& line :
+       Split(Printable(Json::parse(Dump(story)).get<std::string>()), '\n')) {
+    comment += "# " + line + "\n";
+  }
+  return comment;
+}
+
 }  // namespace
 
 std::string PythonLiteral(const Json& value) {
@@ -97,15 +111,7 @@ std::string ReproScript(const SavedCase& saved, const Failure& failure, const fs
 # Needs only torch and the subject's file. Exits 1 while the fault shows and 0 once it is fixed.
 #
 )";
-  const std::string story =
-      fmt::format("{}, {}: {}\n{}\n{}", saved.subject, failure.smallest.property,
-                  Headline(failure.kind()), DescribeCase(failure.smallest), MessageOf(failure));
-  // Through JSON and back, to replace bytes that are not UTF-8.
-  for (const std::string& line :
-       Split(Printable(Json::parse(Dump(story)).get<std::string>()), '\n')) {
-    script += "# " + line + "\n";
-  }
-  script += "from __future__ import annotations\n\nCASE = {\n";
+  script += StoryAsComment(saved, failure) + "from __future__ import annotations\n\nCASE = {\n";
   const Json fields = DescribeForScript(saved, failure, folder);
   for (const auto& [key, value] : fields.items()) {
     std::string literal = PythonLiteral(value);
@@ -121,6 +127,23 @@ std::string ReproScript(const SavedCase& saved, const Failure& failure, const fs
   std::set<std::string> pasted;
   PasteModule("repro", pasted, script);
   return script + "\nif __name__ == \"__main__\":\n    sys.exit(reproduce(CASE))\n";
+}
+
+std::string ReproShellScript(const SavedCase& saved, const Failure& failure,
+                             const fs::path& folder) {
+  const Names places = PlacesOf(saved.subject_file, folder);
+  return fmt::format(R"sh(#!/bin/sh
+# Usage: repro.sh [EXECUTABLE]
+# Needs only the subject's executable and the case.json beside this script. Exits 1 while the fault
+# shows and 0 once it is fixed.
+#
+{}here=$(dirname "$0")
+program=$here/{}
+[ -x "$program" ] || program={}
+exec "${{1:-$program}}" {} "$here/case.json"
+)sh",
+                     StoryAsComment(saved, failure), ShellWord(places.front()),
+                     ShellWord(places.back()), kReplayFlag);
 }
 
 }  // namespace shardcheck

@@ -15,4 +15,8 @@ std::string ReproScript(const SavedCase& saved, const Failure& failure, const fs
 // `value` as a Python expression.
 std::string PythonLiteral(const Json& value);
 
+// The same for a C++ subject, whose executable replays the saved case by itself.
+std::string ReproShellScript(const SavedCase& saved, const Failure& failure,
+                             const fs::path& folder);
+
 }  // namespace shardcheck
