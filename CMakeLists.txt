@@ -40,7 +40,6 @@ install(TARGETS shardcheck)
 
 option(SHARDCHECK_LIBTORCH "Build the library for C++ subjects, which needs LibTorch" ON)
 if(SHARDCHECK_LIBTORCH)
-  include(cmake/LibTorch.cmake)
   add_subdirectory(harness/libtorch)
 endif()
 

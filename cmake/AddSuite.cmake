@@ -1,5 +1,6 @@
 # shardcheck_add_suite(TARGET [LABELS sim gloo gpu] [TORCHRUN PROCESSES] [TIMEOUT SECONDS]
-#                      [SIM_ONLY PATTERN...] [GLOO_ONLY PATTERN...] [ENVIRONMENT NAME=VALUE...])
+#                      [SIM_ONLY PATTERN...] [GLOO_ONLY PATTERN...] [CPU_ONLY PATTERN...]
+#                      [ENVIRONMENT NAME=VALUE...])
 #
 # Links the executable TARGET to shardcheck's GoogleTest glue, and registers it with ctest once for
 # each kind of rank. A whole executable is one ctest test, because LibTorch is slow to start.
@@ -12,10 +13,11 @@
 #   TARGET.sim_cuda   gpu    simulated ranks on one GPU
 #
 # LABELS keeps only those labels' rows. Tests that match a GoogleTest pattern in SIM_ONLY or in
-# GLOO_ONLY run in that one row. TIMEOUT is for each row, and 600 by default.
+# GLOO_ONLY run in that one row, and those in CPU_ONLY in no gpu row. TIMEOUT is for each row, and
+# 600 by default.
 function(shardcheck_add_suite target)
   cmake_parse_arguments(PARSE_ARGV 1 suite "" "TORCHRUN;TIMEOUT"
-                        "LABELS;SIM_ONLY;GLOO_ONLY;ENVIRONMENT")
+                        "LABELS;SIM_ONLY;GLOO_ONLY;CPU_ONLY;ENVIRONMENT")
   if(NOT suite_LABELS)
     set(suite_LABELS sim gloo gpu)
   endif()
@@ -30,11 +32,12 @@ function(shardcheck_add_suite target)
   target_link_libraries(${target} PRIVATE shardcheck::gtest_world)
 
   set(special ${suite_SIM_ONLY} ${suite_GLOO_ONLY})
+  set(not_on_gpu ${special} ${suite_CPU_ONLY})
   _shardcheck_add_row(sim sim sim cpu "${suite_GLOO_ONLY}")
   _shardcheck_add_row(gloo gloo gloo cpu "${suite_SIM_ONLY}")
-  _shardcheck_add_row(nccl gpu nccl cuda "${special}")
-  _shardcheck_add_row(gloo_cuda gpu gloo cuda "${special}")
-  _shardcheck_add_row(sim_cuda gpu sim cuda "${special}")
+  _shardcheck_add_row(nccl gpu nccl cuda "${not_on_gpu}")
+  _shardcheck_add_row(gloo_cuda gpu gloo cuda "${not_on_gpu}")
+  _shardcheck_add_row(sim_cuda gpu sim cuda "${not_on_gpu}")
   if(suite_TORCHRUN AND "gloo" IN_LIST suite_LABELS)
     find_program(SHARDCHECK_TORCHRUN torchrun HINTS "${SHARDCHECK_TORCH_DIR}/../../../../bin")
     _shardcheck_add_row(

@@ -11,9 +11,12 @@ function(shardcheck_library name folder)
   set_property(GLOBAL APPEND PROPERTY shardcheck_unit_tests ${tests})
   add_library(shardcheck_${name} STATIC ${sources})
   set_target_properties(shardcheck_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_include_directories(shardcheck_${name} PUBLIC "${PROJECT_SOURCE_DIR}"
-                             "${PROJECT_SOURCE_DIR}/harness/include")
-  target_compile_options(shardcheck_${name} PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+  set_property(GLOBAL APPEND PROPERTY shardcheck_libraries shardcheck_${name})
+  target_include_directories(
+    shardcheck_${name} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>"
+                              "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/harness/include>")
+  target_compile_options(shardcheck_${name}
+                         PUBLIC "$<BUILD_INTERFACE:-Wall;-Wextra;-Wno-missing-field-initializers>")
   target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})
 endfunction()
 

@@ -36,6 +36,7 @@ std::ostream& operator<<(std::ostream& stream, const Sharding& sharding);
 // integer sum or a product gives the value to the first rank and the identity to the others. Other
 // reductions give the value to all. Only sums and averages may be mixed.
 LocalTensor Distribute(const at::Tensor& whole, const OnMesh& layout);
+LocalTensor Distribute(const at::Tensor& whole, const Segments& layout);
 
 // The tensor that `parts` make up, where parts[r] is rank r's. Partial terms are reduced in double
 // precision. Refuses holes, overlaps, local tensors of the wrong shape and replicas that differ.

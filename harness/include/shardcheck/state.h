@@ -19,7 +19,7 @@ struct LocalTensor {
   at::Tensor local;
   // Of the whole tensor.
   Shape shape;
-  std::variant<Whole, OnMesh> layout;
+  std::variant<Whole, OnMesh, Segments> layout;
 };
 
 // One rank's parts by key.

@@ -72,6 +72,9 @@ struct JoinOptions {
   // For meeting and for each call. By default, whoever started the ranks owns every deadline.
   std::chrono::milliseconds timeout = std::chrono::hours(24 * 7);
   CallObserver observer;
+  // Called with a call's number as this rank begins to wait for it, and with -1 as it stops. A
+  // rank's calls are numbered from 0, over all its groups.
+  std::function<void(int64_t call)> wait_observer;
 };
 
 // Makes this process a rank over LibTorch's own process group, and returns once all ranks have

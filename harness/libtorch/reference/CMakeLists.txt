@@ -1,24 +1,18 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-set(tests ${sources})
-list(FILTER tests INCLUDE REGEX "_test\\.cc$")
-list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
-
-# Each target is compiled as one unit: LibTorch's headers cost far more than the code does.
-add_library(shardcheck_reference STATIC ${sources})
-add_library(shardcheck::reference ALIAS shardcheck_reference)
-set_target_properties(shardcheck_reference PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-                                                      EXPORT_NAME reference)
-target_link_libraries(shardcheck_reference PUBLIC shardcheck::libtorch shardcheck_compare
-                                                  shardcheck_formats)
+shardcheck_sources(sources tests)
+shardcheck_torch_library(reference ${sources})
+target_link_libraries(shardcheck_reference PUBLIC shardcheck::libtorch
+                      PRIVATE shardcheck_protocol shardcheck_formats)
 
 if(BUILD_TESTING)
-  add_executable(reference_test ${tests})
-  set_target_properties(reference_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  # Optimising a test doubles the time to compile it.
-  target_compile_options(reference_test PRIVATE -O0)
-  target_compile_definitions(reference_test
-                             PRIVATE "SHARDCHECK_DEFAULT_GOLDEN_DIR=\"${PROJECT_SOURCE_DIR}/golden\"")
-  target_link_libraries(reference_test PRIVATE shardcheck_reference rapidcheck OpenSSL::Crypto)
+  # For test_goldens.h.
+  add_library(shardcheck_test_goldens INTERFACE)
+  target_compile_definitions(shardcheck_test_goldens
+                             INTERFACE "SHARDCHECK_DEFAULT_GOLDEN_DIR=\"${PROJECT_SOURCE_DIR}/golden\"")
+  target_link_libraries(shardcheck_test_goldens INTERFACE shardcheck_reference shardcheck_base
+                                                          OpenSSL::Crypto)
+
+  shardcheck_torch_test(reference_test ${tests})
+  target_link_libraries(reference_test PRIVATE shardcheck_test_goldens rapidcheck)
   # These use no ranks, so once is enough.
   set(without_ranks
       Canonical* Convert.* CrossAttentionMasks.* DamagedGolden.* DescribeModule.* Distribute.*

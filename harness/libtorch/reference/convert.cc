@@ -73,4 +73,29 @@ Layout LayoutOf(const LocalTensor& part) {
   return std::visit([](const auto& layout) -> Layout { return layout; }, part.layout);
 }
 
+Holding Hold(const std::string& key, const LocalTensor& part, bool values) {
+  const at::Tensor& local = part.local;
+  Require(local.defined(), "the tensor is undefined");
+  Require(local.layout() == at::kStrided, "the tensor is not dense");
+  Holding holding = {.key = key,
+                     .dtype = FromTorch(local.scalar_type()),
+                     .shape = part.shape,
+                     .layout = LayoutOf(part),
+                     .local_shape = local.sizes().vec(),
+                     .meta = local.is_meta(),
+                     .contiguous = local.is_contiguous()};
+  if (holding.meta) return holding;
+  if (local.numel() > 0) holding.address = reinterpret_cast<uintptr_t>(local.const_data_ptr());
+  if (values) holding.local = FromTorch(local);
+  return holding;
+}
+
+LocalTensor ToTorch(const Holding& holding) {
+  Require(holding.local.has_value(), "the tensor is on the meta device, and has no values");
+  LocalTensor part = {ToTorch(*holding.local), holding.shape, Whole{}};
+  if (const auto* on_mesh = std::get_if<OnMesh>(&holding.layout)) part.layout = *on_mesh;
+  if (const auto* cut = std::get_if<Segments>(&holding.layout)) part.layout = *cut;
+  return part;
+}
+
 }  // namespace shardcheck

@@ -2,8 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "harness/layout/layout.h"
-#include "harness/tensor/tensor.h"
+#include "harness/protocol/packed.h"
 #include "shardcheck/state.h"
 
 namespace shardcheck {
@@ -22,5 +21,11 @@ at::Tensor ToTorch(const Tensor& tensor);
 StateDict ToTorch(const State& state);
 
 Layout LayoutOf(const LocalTensor& part);
+
+// Describes `part`, with a copy of its values if they are wanted and it has some.
+Holding Hold(const std::string& key, const LocalTensor& part, bool values);
+
+// Requires a holding that Hold made with values.
+LocalTensor ToTorch(const Holding& holding);
 
 }  // namespace shardcheck

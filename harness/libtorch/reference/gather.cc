@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <string_view>
 
 #include "harness/libtorch/reference/convert.h"
 #include "harness/libtorch/reference/require.h"
@@ -14,99 +13,6 @@
 
 namespace shardcheck {
 namespace {
-
-class PartWriter {
- public:
-  void Word(int64_t word) { bytes_.append(reinterpret_cast<const char*>(&word), sizeof(word)); }
-
-  void Words(const Shape& words) {
-    Word(std::ssize(words));
-    for (const int64_t word : words) Word(word);
-  }
-
-  void Text(std::string_view text) {
-    Word(std::ssize(text));
-    bytes_ += text;
-  }
-
-  void Part(const LocalTensor& part) {
-    const Tensor local = FromTorch(part.local);
-    Word(static_cast<int64_t>(local.dtype()));
-    Words(local.shape());
-    Text(local.bytes());
-    Words(part.shape);
-    const auto* layout = std::get_if<OnMesh>(&part.layout);
-    Word(layout != nullptr);
-    if (layout == nullptr) return;
-    Words(layout->mesh);
-    Word(layout->coordinate.has_value());
-    if (layout->coordinate) Words(*layout->coordinate);
-    Word(std::ssize(layout->placements));
-    // The number of words tells the kinds of placement apart.
-    for (const Placement& placement : layout->placements) {
-      if (const auto* shard = std::get_if<Shard>(&placement)) {
-        Words({shard->dim, shard->split_factor});
-      } else if (const auto* partial = std::get_if<Partial>(&placement)) {
-        Words({static_cast<int64_t>(partial->reduce)});
-      } else {
-        Words({});
-      }
-    }
-  }
-
-  const std::string& bytes() const { return bytes_; }
-
- private:
-  std::string bytes_;
-};
-
-// Reads what a PartWriter wrote.
-class PartReader {
- public:
-  explicit PartReader(std::string_view bytes) : rest_(bytes) {}
-
-  bool done() const { return rest_.empty(); }
-
-  int64_t Word() {
-    int64_t word = 0;
-    std::memcpy(&word, Take(sizeof(word)).data(), sizeof(word));
-    return word;
-  }
-
-  Shape Words() {
-    Shape words;
-    for (int64_t left = Word(); left > 0; --left) words.push_back(Word());
-    return words;
-  }
-
-  std::string Text() { return std::string(Take(Word())); }
-
-  LocalTensor Part() {
-    // Braces evaluate in order.
-    LocalTensor part{ToTorch(Tensor{static_cast<DType>(Word()), Words(), Text()}), Words()};
-    if (Word() == 0) return part;
-    OnMesh layout{Words()};
-    if (Word() != 0) layout.coordinate = Words();
-    for (int64_t left = Word(); left > 0; --left) {
-      const Shape words = Words();
-      Placement& placement = layout.placements.emplace_back();
-      if (words.size() == 1) placement = Partial{static_cast<Partial::Reduce>(words[0])};
-      if (words.size() == 2) placement = Shard{words[0], words[1]};
-    }
-    part.layout = std::move(layout);
-    return part;
-  }
-
- private:
-  std::string_view Take(size_t count) {
-    if (count > rest_.size()) throw std::runtime_error("a gathered part arrived cut short");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  std::string_view rest_;
-};
 
 // Requires the same length on every rank.
 std::vector<std::string> AllGatherEqual(const Context& context, const std::string& bytes) {
@@ -120,47 +26,38 @@ std::vector<std::string> AllGatherEqual(const Context& context, const std::strin
   return gathered;
 }
 
-std::vector<std::string> AllGatherBytes(const Context& context, const std::string& bytes) {
+std::vector<std::string> AllGatherBytes(const Context& context, std::string bytes) {
   Require(context.backend.defined(), "the context has no backend to gather through");
-  PartWriter sized;
-  sized.Text(bytes);
-  PartWriter length;
-  length.Word(std::ssize(sized.bytes()));
-  int64_t longest = 0;
-  for (const std::string& word : AllGatherEqual(context, length.bytes())) {
-    longest = std::max(longest, PartReader(word).Word());
+  const int64_t own = std::ssize(bytes);
+  std::vector<int64_t> lengths;
+  for (const std::string& word :
+       AllGatherEqual(context, {reinterpret_cast<const char*>(&own), sizeof(own)})) {
+    std::memcpy(&lengths.emplace_back(), word.data(), sizeof(own));
   }
-  std::string padded = sized.bytes();
-  padded.resize(longest);
-  std::vector<std::string> gathered = AllGatherEqual(context, padded);
-  for (std::string& message : gathered) message = PartReader(message).Text();
+  bytes.resize(*std::max_element(lengths.begin(), lengths.end()));
+  std::vector<std::string> gathered = AllGatherEqual(context, bytes);
+  for (int rank = 0; rank < context.world; ++rank) gathered[rank].resize(lengths[rank]);
   return gathered;
 }
 
 }  // namespace
 
 at::Tensor Gather(const Context& context, const LocalTensor& part) {
-  PartWriter writer;
-  writer.Part(part);
   std::vector<LocalTensor> parts;
-  for (const std::string& message : AllGatherBytes(context, writer.bytes())) {
-    parts.push_back(PartReader(message).Part());
+  for (const std::string& message : AllGatherBytes(context, PackHoldings({Hold("", part, true)}))) {
+    parts.push_back(ToTorch(UnpackHoldings(message).at(0)));
   }
   return Reassemble(parts).to(part.local.device());
 }
 
 StateDict Gather(const Context& context, const LocalStateDict& parts) {
-  PartWriter writer;
-  for (const auto& [key, part] : parts) {
-    writer.Text(key);
-    writer.Part(part);
-  }
+  std::vector<Holding> own;
+  for (const auto& [key, part] : parts) own.push_back(Hold(key, part, true));
   std::map<std::string, std::map<int, LocalTensor>> by_key;
-  const std::vector<std::string> messages = AllGatherBytes(context, writer.bytes());
+  const std::vector<std::string> messages = AllGatherBytes(context, PackHoldings(own));
   for (int rank = 0; rank < context.world; ++rank) {
-    for (PartReader reader(messages[rank]); !reader.done();) {
-      auto& by_rank = by_key[reader.Text()];
-      by_rank[rank] = reader.Part();
+    for (const Holding& holding : UnpackHoldings(messages[rank])) {
+      by_key[holding.key][rank] = ToTorch(holding);
     }
   }
   StateDict state;

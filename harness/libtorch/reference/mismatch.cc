@@ -35,7 +35,7 @@ std::optional<std::string> FindPartMismatch(const Tensor& whole, const Layout& l
   const Region region = OwnedRegion(layout, whole.shape(), values.shape()).value();
   const Tensor owed = Extract(whole, region);
   // torch gives empty shards various shapes.
-  if (std::holds_alternative<OnMesh>(layout) && owed.size() == 0 && values.size() == 0) return {};
+  if (!std::holds_alternative<Whole>(layout) && owed.size() == 0 && values.size() == 0) return {};
   if (values.shape() != owed.shape()) {
     return c10::str("has shape ", Describe(values.shape()), ", not ", Describe(owed.shape()));
   }
@@ -83,6 +83,7 @@ std::optional<std::string> FindMismatch(const at::Tensor& expected, const LocalT
   if (actual.shape != whole.shape()) {
     return c10::str("is part of shape ", Describe(actual.shape), ", not ", Describe(whole.shape()));
   }
+  if (const auto* cut = std::get_if<Segments>(&actual.layout)) CheckLayout(*cut, actual.shape);
   if (const auto* layout = std::get_if<OnMesh>(&actual.layout)) {
     CheckLayout(*layout, actual.shape);
     for (const Placement& placement : layout->placements) {

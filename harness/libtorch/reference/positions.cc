@@ -116,6 +116,8 @@ at::Tensor ResizePositions(PositionTable kind, const at::Tensor& table, const Sh
 LocalTensor ResizePositions(const Context& context, PositionTable kind, const LocalTensor& table,
                             const Shape& target) {
   const at::Tensor resized = ResizePositions(kind, Gather(context, table), target);
+  Require(!std::holds_alternative<Segments>(table.layout),
+          "segments do not say which part of a resized table a rank should hold");
   if (const auto* layout = std::get_if<OnMesh>(&table.layout)) return Distribute(resized, *layout);
   return {resized, target, Whole{}};
 }

@@ -50,8 +50,10 @@ int64_t AveragesToSums(OnMesh& layout) {
 
 // What all ranks must agree on.
 std::string DescribeWhole(const LocalTensor& part) {
-  return c10::str(Describe(LayoutOf(part)), " of ", Info(FromTorch(part.local.scalar_type())).name,
-                  " and shape ", Describe(part.shape));
+  const bool cut = std::holds_alternative<Segments>(part.layout);
+  return c10::str(cut ? "segments" : Describe(LayoutOf(part)), " of ",
+                  Info(FromTorch(part.local.scalar_type())).name, " and shape ",
+                  Describe(part.shape));
 }
 
 Tensor PlacePieces(DType dtype, const Shape& shape, const std::vector<Piece>& pieces) {
@@ -99,6 +101,11 @@ void CheckLayout(const OnMesh& layout, const Shape& shape) {
           "mixes reductions that do not commute");
 }
 
+void CheckLayout(const Segments& layout, const Shape& shape) {
+  if (OwnedRegion(layout, shape, {})) return;
+  Refuse(Describe(layout), " does not fit shape ", Describe(shape));
+}
+
 int Sharding::world() const {
   int64_t ranks = 1;
   for (const int64_t size : mesh) {
@@ -128,6 +135,13 @@ LocalTensor Distribute(const at::Tensor& whole, const OnMesh& layout) {
     }
   }
   return {local.to(whole.device()), values.shape(), layout};
+}
+
+LocalTensor Distribute(const at::Tensor& whole, const Segments& layout) {
+  const Tensor values = FromTorch(whole);
+  CheckLayout(layout, values.shape());
+  const Tensor local = Extract(values, OwnedRegion(layout, values.shape(), {}).value());
+  return {ToTorch(local).to(whole.device()), values.shape(), layout};
 }
 
 at::Tensor Reassemble(const std::vector<LocalTensor>& parts) {

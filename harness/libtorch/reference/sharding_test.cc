@@ -184,5 +184,17 @@ TEST(Gather, AllRanksRefuseWhatOneRankGotWrong) {
   });
 }
 
+TEST(Reassemble, JoinsSegmentsAndChecksThoseThatAreShared) {
+  const at::Tensor whole = Counting({2, 4});
+  std::vector<LocalTensor> parts = {Distribute(whole, Segments{1, {{3, 1}, {0, 2}}}),
+                                    Distribute(whole, Segments{1, {{2, 1}, {3, 1}}})};
+  EXPECT_THAT(parts[0].local.select(1, 0), TensorEq(whole.select(1, 3)));
+  EXPECT_THAT(Reassemble(parts), TensorEq(whole));
+  parts[1].local.select(1, 1).zero_();
+  EXPECT_THAT(parts[1], Not(TensorEq(whole)));
+  EXPECT_REFUSED(Reassemble(parts), "replicas differ");
+  EXPECT_REFUSED(Distribute(whole, Segments{1, {{3, 2}}}), "does not fit shape [2, 4]");
+}
+
 }  // namespace
 }  // namespace shardcheck

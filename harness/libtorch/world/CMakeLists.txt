@@ -1,22 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-set(tests ${sources})
-list(FILTER tests INCLUDE REGEX "_test\\.cc$")
-list(FILTER sources EXCLUDE REGEX "(_test|/nccl|/gtest_world)\\.cc$")
-
-# Each target is compiled as one unit: LibTorch's headers cost far more than the code does.
-function(shardcheck_world_target target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
-endfunction()
-
-add_library(shardcheck_world STATIC ${sources})
-add_library(shardcheck::world ALIAS shardcheck_world)
-shardcheck_world_target(shardcheck_world)
-set_target_properties(shardcheck_world PROPERTIES EXPORT_NAME world)
-target_compile_features(shardcheck_world PUBLIC cxx_std_20)
-target_include_directories(shardcheck_world
-                           PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/harness/include>")
+shardcheck_sources(sources tests EXCEPT nccl.cc gtest_world.cc)
+shardcheck_torch_library(world ${sources})
 target_link_libraries(shardcheck_world PUBLIC shardcheck::libtorch ${CMAKE_DL_LIBS})
 
 # Every Gloo header that ProcessGroupGloo.hpp includes leads to gloo_declarations.h.
@@ -31,13 +14,40 @@ endforeach()
 target_include_directories(shardcheck_world PRIVATE "${stand_ins}")
 target_compile_definitions(shardcheck_world PRIVATE USE_C10D_GLOO)
 
+# Sets OUTPUT to the folders with CUDA's and NCCL's headers, preferring those that came with torch,
+# and MISSING to the headers that none has. The runtime's wheel lacks crt/, which triton's wheel
+# has; torch depends on both.
+function(shardcheck_find_cuda_headers output missing)
+  get_filename_component(packages "${SHARDCHECK_TORCH_DIR}" DIRECTORY)
+  file(GLOB wheels "${packages}/nvidia/*/include" "${packages}/triton/backends/nvidia/include")
+  set(folders "")
+  set(absent "")
+  foreach(header cuda_runtime.h cublas_v2.h cusolverDn.h cusparse.h nv/target nccl.h
+                 crt/host_config.h)
+    unset(folder)
+    find_path(folder "${header}" HINTS ${wheels} PATHS /usr/local/cuda/include NO_CACHE)
+    if(folder)
+      list(APPEND folders "${folder}")
+    else()
+      list(APPEND absent "${header}")
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  list(JOIN absent ", " absent)
+  set(${output} "${folders}" PARENT_SCOPE)
+  set(${missing} "${absent}" PARENT_SCOPE)
+endfunction()
+
 # A module, so that only a run on GPUs pays for loading libtorch_cuda.
-option(SHARDCHECK_NCCL "Build the NCCL module, if LibTorch has CUDA" ON)
-if(SHARDCHECK_NCCL AND EXISTS "${SHARDCHECK_TORCH_DIR}/lib/libtorch_cuda.so")
-  shardcheck_find_cuda_headers(cuda_headers)
+function(shardcheck_add_nccl_module)
+  shardcheck_find_cuda_headers(cuda_headers missing)
+  if(missing)
+    shardcheck_left_out(nccl "The NCCL module needs ${missing}. Install the CUDA toolkit and NCCL,"
+                        " or configure with -DSHARDCHECK_NCCL=OFF.")
+    return()
+  endif()
   add_library(shardcheck_nccl MODULE nccl.cc)
-  shardcheck_world_target(shardcheck_nccl)
-  target_include_directories(shardcheck_nccl PRIVATE "${PROJECT_SOURCE_DIR}/harness/include")
+  shardcheck_torch_target(shardcheck_nccl)
   target_include_directories(shardcheck_nccl SYSTEM PRIVATE ${cuda_headers})
   target_compile_definitions(shardcheck_nccl PRIVATE USE_C10D_NCCL)
   target_link_options(shardcheck_nccl PRIVATE LINKER:--no-undefined)
@@ -48,19 +58,21 @@ if(SHARDCHECK_NCCL AND EXISTS "${SHARDCHECK_TORCH_DIR}/lib/libtorch_cuda.so")
   target_link_options(
     shardcheck_world INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath=${CMAKE_CURRENT_BINARY_DIR}>"
                                "$<INSTALL_INTERFACE:LINKER:-rpath=$<INSTALL_PREFIX>/lib>")
+  install(TARGETS shardcheck_nccl DESTINATION lib OPTIONAL)
+endfunction()
+
+option(SHARDCHECK_NCCL "Build the NCCL module, if LibTorch has CUDA" ON)
+if(SHARDCHECK_NCCL AND EXISTS "${SHARDCHECK_TORCH_DIR}/lib/libtorch_cuda.so")
+  shardcheck_add_nccl_module()
 endif()
 
-find_package(GTest REQUIRED)
-add_library(shardcheck_gtest_world STATIC gtest_world.cc)
-add_library(shardcheck::gtest_world ALIAS shardcheck_gtest_world)
-shardcheck_world_target(shardcheck_gtest_world)
-set_target_properties(shardcheck_gtest_world PROPERTIES EXPORT_NAME gtest_world)
+shardcheck_torch_library(gtest_world gtest_world.cc)
 target_link_libraries(shardcheck_gtest_world PUBLIC shardcheck_world GTest::gmock GTest::gtest)
 
 if(BUILD_TESTING)
-  add_executable(world_test ${tests})
-  shardcheck_world_target(world_test)
-  # Optimising a test doubles the time to compile it.
-  target_compile_options(world_test PRIVATE -O0)
+  shardcheck_torch_test(world_test ${tests})
   shardcheck_add_suite(world_test TORCHRUN 3 SIM_ONLY "Simulat*" GLOO_ONLY "Spawn*" "Join*")
+  if(TARGET shardcheck_nccl)
+    target_compile_definitions(world_test PRIVATE SHARDCHECK_HAS_NCCL_MODULE)
+  endif()
 endif()

@@ -109,6 +109,13 @@ class RankAssertions final : public testing::ScopedFakeTestPartResultReporter {
   }
 };
 
+void WithRankAssertions(const std::function<void()>& body) {
+  const RankAssertions assertions;
+  body();
+}
+
+[[maybe_unused]] const auto provided = internal::with_rank_assertions = WithRankAssertions;
+
 }  // namespace
 
 const RankSelection& SelectedRanks() {
@@ -119,8 +126,7 @@ const RankSelection& SelectedRanks() {
 WorldOutcome RunOnRanks(int world, const RankBody& body) {
   const RankSelection& ranks = SelectedRanks();
   const RankBody watched = [body](const Context& context) {
-    const RankAssertions assertions;
-    body(context);
+    WithRankAssertions([&] { body(context); });
   };
   if (ranks.backend != "sim") {
     return Spawn({ranks.backend, world, ranks.cuda, ranks.timeout}, watched);
@@ -159,11 +165,9 @@ int CheckSelectedRanks() {
     SelectedRanks();
     return 0;
   } catch (const BackendUnavailable& error) {
-    const std::vector<std::string> needs = EnvironmentList("SHARDCHECK_REQUIRE");
-    const bool required = std::any_of(needs.begin(), needs.end(), [](const std::string& need) {
-      return need == "cuda" || need == "nccl";
-    });
-    std::cout << (required ? "FAILED, as SHARDCHECK_REQUIRE asks for GPUs: " : "SKIPPED: ")
+    const std::string need = EnvironmentText("SHARDCHECK_REQUIRE_GPU");
+    const bool required = !need.empty() && need != "0";
+    std::cout << (required ? "FAILED, as SHARDCHECK_REQUIRE_GPU is set: " : "SKIPPED: ")
               << error.what() << std::endl;
     return required ? EXIT_FAILURE : kExitSkipped;
   } catch (const std::exception& error) {
@@ -175,6 +179,7 @@ int CheckSelectedRanks() {
 }  // namespace shardcheck
 
 [[gnu::weak]] int main(int argc, char** argv) {
+  if (const auto serve = shardcheck::internal::serve_subjects) serve(argc, argv);
   testing::InitGoogleMock(&argc, argv);
   const int code = GTEST_FLAG_GET(list_tests) ? 0 : shardcheck::CheckSelectedRanks();
   return code != 0 ? code : RUN_ALL_TESTS();

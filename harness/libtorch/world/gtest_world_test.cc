@@ -63,11 +63,21 @@ std::string StartWith(const std::string& variables) {
 }
 
 TEST(SpawnedMain, SkipsWithoutAGpuUnlessOneIsRequired) {
-  const std::string no_gpu = "CUDA_VISIBLE_DEVICES= SHARDCHECK_DEVICE=cuda SHARDCHECK_REQUIRE=";
+  const std::string no_gpu = "CUDA_VISIBLE_DEVICES= SHARDCHECK_DEVICE=cuda SHARDCHECK_REQUIRE_GPU=";
   EXPECT_THAT(StartWith(no_gpu),
               testing::MatchesRegex(".*SKIPPED: (no GPU|this LibTorch is for CPUs).*exit 77\n"));
-  EXPECT_THAT(StartWith(no_gpu + "gloo,nccl"), testing::MatchesRegex(".*FAILED.*exit 1\n"));
+  EXPECT_THAT(StartWith(no_gpu + "1"), testing::MatchesRegex(".*FAILED.*exit 1\n"));
 }
+
+#ifdef SHARDCHECK_HAS_NCCL_MODULE
+// All that can be tried without a GPU: the module is found, and each symbol that it needs resolves.
+TEST(SpawnedMain, LoadsTheNcclModule) {
+  const std::string output = StartWith(
+      "CUDA_VISIBLE_DEVICES= SHARDCHECK_RANKS=nccl SHARDCHECK_DEVICE= SHARDCHECK_REQUIRE_GPU=");
+  EXPECT_THAT(output,
+              testing::EndsWith("SKIPPED: no GPU: CUDA finds no device or no driver\nexit 77\n"));
+}
+#endif
 
 TEST(SpawnedMain, RefusesAnUnknownBackend) {
   EXPECT_THAT(StartWith("SHARDCHECK_RANKS=mpi"), testing::EndsWith("not 'mpi'\nexit 2\n"));

@@ -1,4 +1,5 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
 #include <atomic>
 #include <filesystem>
@@ -16,14 +17,63 @@ namespace shardcheck {
 namespace internal {
 namespace {
 
+// Shared by all of one rank's groups.
+struct Observers {
+  JoinOptions options;
+  std::atomic<int64_t> calls = 0;
+
+  // Returns the call's number.
+  int64_t Begin(const LedgerEntry& call) {
+    if (options.observer) options.observer(options.rank, call);
+    return calls++;
+  }
+
+  template <typename Wait>
+  auto Await(int64_t call, Wait wait) const {
+    if (!options.wait_observer) return wait();
+    options.wait_observer(call);
+    const auto stop = c10::make_scope_exit([&] { options.wait_observer(-1); });
+    return wait();
+  }
+};
+
+class ObservedWork final : public c10d::Work {
+ public:
+  ObservedWork(std::shared_ptr<Observers> observers, int64_t call, WorkPtr real)
+      : observers_(std::move(observers)), call_(call), real_(std::move(real)) {}
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    // A wait with a deadline ends by itself.
+    if (timeout.count() != 0) return real_->wait(timeout);
+    return observers_->Await(call_, [&] { return real_->wait(timeout); });
+  }
+  bool isCompleted() override { return real_->isCompleted(); }
+  bool isSuccess() const override { return real_->isSuccess(); }
+  std::exception_ptr exception() const override { return real_->exception(); }
+  int sourceRank() const override { return real_->sourceRank(); }
+  std::vector<at::Tensor> result() override { return real_->result(); }
+  void synchronize() override { real_->synchronize(); }
+  void abort() override { real_->abort(); }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return real_->getFuture(); }
+
+ private:
+  std::shared_ptr<Observers> observers_;
+  int64_t call_;
+  WorkPtr real_;
+};
+
 // Shows each call to the observer, and then makes it on one of LibTorch's process groups.
 class ObservedBackend final : public RankBackend {
  public:
-  ObservedBackend(const JoinOptions& options, GroupMaker make, GroupSpec spec)
-      : RankBackend(options.rank, options.world, spec.members), observer_(options.observer) {
-    if (observer_ && size_ < options.world) observer_(options.rank, NewRequest("new_group").call);
+  ObservedBackend(const std::shared_ptr<Observers>& observers, GroupMaker make, GroupSpec spec)
+      : RankBackend(observers->options.rank, observers->options.world, spec.members),
+        observers_(observers) {
     spec.index = rank_;
-    make(spec, real_);
+    if (size_ == observers->options.world) {
+      make(spec, real_);
+    } else {
+      observers->Await(observers->Begin(NewRequest("new_group").call), [&] { make(spec, real_); });
+    }
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so.
@@ -36,11 +86,14 @@ class ObservedBackend final : public RankBackend {
 
  private:
   WorkPtr Begin(Request request, Forward forward) override {
-    if (observer_) observer_(world_rank(), request.call);
-    return forward(*real_);
+    const int64_t call = observers_->Begin(request.call);
+    WorkPtr work = forward(*real_);
+    // NCCL gives no work for a call that is coalesced or not asynchronous.
+    if (!work || !observers_->options.wait_observer) return work;
+    return c10::make_intrusive<ObservedWork>(observers_, call, std::move(work));
   }
 
-  CallObserver observer_;
+  std::shared_ptr<Observers> observers_;
   Group real_;
 };
 
@@ -100,11 +153,13 @@ Context JoinWorld(const JoinOptions& options) {
     c10::impl::VirtualGuardImpl(c10::kCUDA).setDevice(device);
   }
   const internal::StorePtr store = internal::OpenStore(options);
+  const auto observers = std::make_shared<internal::Observers>();
+  observers->options = options;
   return internal::MakeContext(
       options.rank, options.world, device, [=](const std::vector<int>& members) -> Group {
         const std::string name = internal::NameGroup(members, options.world);
         return c10::make_intrusive<internal::ObservedBackend>(
-            options, make,
+            observers, make,
             internal::GroupSpec{c10::make_intrusive<c10d::PrefixStore>(name, store), name, members,
                                 0, device, options.timeout});
       });
