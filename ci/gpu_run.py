@@ -1,0 +1,141 @@
+"""Runs every GPU suite, Python and C++, with this interpreter's torch.
+
+`pack` builds the parts, on a machine with a network. `run` needs only them, this checkout and
+torch. With neither word, it does both. Exits 0 if every suite passed, 1 if one failed, 2 for bad
+input, and 3 if there is no GPU or a suite could not run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from gpu_parts import ROOT, UnusableError, libraries_of, pack, read_manifest, release_of
+
+PYTHON_SECONDS = 3600
+PASSED, FAILED = "passed", "FAILED"
+
+
+def make_environment(parts: pathlib.Path, torch: pathlib.Path, spare: str) -> dict[str, str]:
+    """A packed library or pytest is used only where the runner has none: torch may need its own."""
+    own = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    environment = {
+        **os.environ,
+        "LD_LIBRARY_PATH": ":".join(filter(None, [str(torch / "lib"), *own, spare])),
+        "SHARDCHECK": str(parts / "bin/shardcheck"),
+        "SHARDCHECK_GOLDEN_DIR": str(ROOT / "golden"),
+    }
+    # A library's own needs show only once it is found.
+    for _ in (parts / "lib").iterdir():
+        missing = {
+            name
+            for program in (parts / "bin").iterdir()
+            for name, path in libraries_of(program, environment).items()
+            if path == "not found" and (parts / "lib" / name).exists()
+        }
+        if not missing:
+            break
+        for name in missing:
+            pathlib.Path(spare, name).symlink_to(parts / "lib" / name)
+    if importlib.util.find_spec("pytest") is None:
+        paths = [os.environ.get("PYTHONPATH"), str(parts / "python")]
+        environment["PYTHONPATH"] = ":".join(filter(None, paths))
+    return environment
+
+
+def run_suite(name: str, command: list[str], environment: dict[str, str], seconds: float) -> str:
+    print(f"\n==== {name}")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            code = subprocess.run(command, env=environment, cwd=folder, timeout=seconds).returncode
+        except subprocess.TimeoutExpired:
+            return f"{FAILED}: still running after {seconds:.0f} s"
+        except OSError as error:
+            return f"not run: {error}"
+    return PASSED if code == 0 else f"{FAILED}: exit code {code}"
+
+
+def run_cpp_suite(
+    suite: dict[str, Any], parts: pathlib.Path, environment: dict[str, str], rehearse: bool
+) -> str:
+    variables = suite["variables"]
+    if rehearse:
+        ranks = variables["SHARDCHECK_RANKS"].replace("nccl", "gloo")
+        # NCCL's stand-in has the one rank that a runner with one GPU would.
+        world = "1" if variables["SHARDCHECK_RANKS"] == "nccl" else "1,2,3,4"
+        variables = {"SHARDCHECK_RANKS": ranks, "SHARDCHECK_WORLD": world}
+    command = [str(parts / "bin" / suite["command"][0]), *suite["command"][1:], "--gtest_brief=1"]
+    return run_suite(suite["name"], command, {**environment, **variables}, suite["seconds"])
+
+
+def run(parts: pathlib.Path, rehearse: bool) -> int:
+    manifest = read_manifest(parts)
+    found = importlib.util.find_spec("torch")
+    if found is None or found.origin is None:
+        raise UnusableError(f"{sys.executable} has no torch; set SHARDCHECK_GPU_PYTHON")
+    torch = pathlib.Path(found.origin).parent
+    results = {}
+    with tempfile.TemporaryDirectory() as spare:
+        environment = make_environment(parts, torch, spare)
+        environment["SHARDCHECK_REQUIRE_GPU"] = "0" if rehearse else "1"
+        needs = "gloo" if rehearse else "nccl,cuda"
+        doctor = [environment["SHARDCHECK"], "doctor", "--python", sys.executable]
+        if run_suite("doctor", [*doctor, "--require", needs], environment, 1200) != PASSED:
+            print(f"gpu: nothing was checked, as this machine cannot give {needs}", file=sys.stderr)
+            return 3
+        pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu"]
+        # Other files may import packages that a runner lacks.
+        files = sorted(ROOT.glob("tests/e2e/test_*.py"))
+        pytest += [str(file) for file in files if "mark.gpu" in file.read_text()]
+        results["python"] = run_suite("python", pytest, environment, PYTHON_SECONDS)
+        for suite in manifest["suites"]:
+            results[suite["name"]] = (
+                run_cpp_suite(suite, parts, environment, rehearse)
+                if release_of(torch) == manifest["torch"]
+                else f"not run: built for torch {manifest['torch']}, not {release_of(torch)}"
+            )
+    print("\n==== a rehearsal: nothing ran on a GPU" if rehearse else "\n==== results")
+    for name, result in results.items():
+        print(f"{name:28}{result}")
+    if any(result.startswith(FAILED) for result in results.values()):
+        return 1
+    return 0 if set(results.values()) == {PASSED} else 3
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="ci/gpu", description=__doc__)
+    parser.add_argument("command", nargs="?", choices=["pack", "run"])
+    parser.add_argument("--parts", type=pathlib.Path, default=ROOT / "build-gpu", metavar="DIR")
+    parser.add_argument(
+        "--build", type=pathlib.Path, metavar="DIR", help="a CMake tree to pack, not ci/setup's"
+    )
+    parser.add_argument(
+        "--rehearse", action="store_true", help="run the parts on the CPU, to see that they work"
+    )
+    arguments = parser.parse_args()
+    parts = arguments.parts.resolve()
+    # A runner that was given parts and has no tree of its own has nothing to build with.
+    given = parts.exists() and not (arguments.build or ROOT / "build").exists()
+    try:
+        if arguments.command == "pack" or (arguments.command is None and not given):
+            if arguments.build is None:
+                subprocess.run([ROOT / "ci/setup"], check=True)
+                # Only now may the interpreter with torch and pytest exist.
+                again = [str(ROOT / "ci/gpu"), *sys.argv[1:], "--build", str(ROOT / "build")]
+                return subprocess.run(again).returncode
+            pack(arguments.build.resolve(), parts)
+            print(f"gpu: the parts are in {parts}")
+        return 0 if arguments.command == "pack" else run(parts, arguments.rehearse)
+    except (UnusableError, ImportError, subprocess.CalledProcessError) as error:
+        print(f"gpu: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
