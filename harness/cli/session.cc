@@ -51,7 +51,8 @@ Session::Session(const Options& options, Terminal& terminal, RunResult& run)
 }
 
 OpenTarget Session::Open(const Target& target) {
-  terminal_.ShowProgress("loading torch and " + target.file.string());
+  terminal_.ShowProgress((IsCompiled(target.file) ? "starting " : "importing torch and ") +
+                         target.file.string());
   OpenTarget open;
   open.pool = std::make_unique<Pool>(ChoosePython(options_.python), target.file,
                                      Seconds(options_.timeout_seconds));
