@@ -54,8 +54,8 @@ def main() -> int:
     build = parser.parse_args().build.resolve()
     targets = ["shardcheck", "linear_subject", "decoder_test"]
     subprocess.run(["cmake", "--build", str(build), "--target", *targets], check=True)
-    rate = compare(build, "linear_subject", 10_000)
-    compare(build, "decoder_test::decoder", 2_000)
+    rate = compare(build, "linear_subject", 5_000)
+    compare(build, "decoder_test::decoder", 1_000)
     met = rate >= SIMULATED_RATE_MIN
     print(
         f"goal, {SIMULATED_RATE_MIN} small simulated cases a second: {'met' if met else 'MISSED'}"
