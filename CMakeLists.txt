@@ -11,15 +11,19 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
 find_package(rapidcheck REQUIRED)
+find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
+pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 # Each folder is a library, and may use only those that it names here.
-shardcheck_library(base harness/base fmt::fmt nlohmann_json::nlohmann_json)
+shardcheck_library(base harness/base fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 shardcheck_library(tensor harness/tensor shardcheck_base)
 shardcheck_library(layout harness/layout shardcheck_tensor)
-shardcheck_library(compare harness/compare shardcheck_layout)
-shardcheck_library(formats harness/formats shardcheck_tensor)
+shardcheck_library(compare harness/compare shardcheck_layout PkgConfig::hwy)
+shardcheck_library(formats harness/formats shardcheck_layout PkgConfig::zstd)
 shardcheck_library(protocol harness/protocol shardcheck_compare)
 shardcheck_library(ranks harness/ranks shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
@@ -29,6 +33,11 @@ shardcheck_library(search harness/search shardcheck_properties shardcheck_golden
                    tomlplusplus::tomlplusplus)
 shardcheck_library(report harness/report shardcheck_search)
 shardcheck_library(cli harness/cli shardcheck_report shardcheck_ranks CLI11::CLI11)
+
+# Highway includes this file again for each instruction set. Its kernels must round as the scalar
+# code does, so the compiler may fuse no arithmetic.
+set_source_files_properties(harness/compare/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
      harness/python/shardcheck/*.py)
@@ -45,4 +54,5 @@ endif()
 
 if(BUILD_TESTING)
   add_subdirectory(tests)
+  add_subdirectory(tests/checkpoints)
 endif()

@@ -1,36 +1,18 @@
 #include "harness/compare/compare.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "harness/base/errors.h"
+#include "harness/compare/measure.h"
 
 namespace shardcheck {
 
 Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
   SHARDCHECK_ASSERT(expected.dtype() == actual.dtype() && expected.size() == actual.size());
-  Difference difference;
-  if (expected.bytes() == actual.bytes()) return difference;
-  const auto is_nan = [](Number x) { return std::isnan(x.real()) || std::isnan(x.imag()); };
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    if (expected.Elements(i) == actual.Elements(i)) continue;
-    const Number want = expected.At(i);
-    const Number have = actual.At(i);
-    const double error = is_nan(have - want) ? HUGE_VAL : std::abs(have - want);
-    if (!tolerance.exact()) {
-      if (error == 0 || (is_nan(want) && is_nan(have))) continue;
-      const double allowed = tolerance.atol + tolerance.rtol * std::abs(want);
-      if (std::isfinite(error) && error <= allowed) {
-        difference.tolerance_used = std::max(difference.tolerance_used, error / allowed);
-        continue;
-      }
-    }
-    if (difference.count++ == 0 || error > difference.worst_error) {
-      difference.worst_index = i;
-      difference.worst_error = error;
-    }
-  }
-  return difference;
+  const Errors errors = Measure({expected.dtype(), expected.bytes().data()},
+                                {actual.dtype(), actual.bytes().data()}, expected.size(), tolerance);
+  return {errors.count, errors.absolute.index, std::max(0.0, errors.absolute.error),
+          errors.tolerance_used};
 }
 
 bool HidesSwappedShards(const Tensor& expected, const Tolerance& tolerance) {

@@ -4,89 +4,188 @@
 #include <cstring>
 
 #include "harness/base/json.h"
+#include "harness/formats/bounds.h"
+#include "harness/formats/checkpoint.h"
+#include "harness/formats/json_scan.h"
 
 namespace shardcheck {
 namespace {
 
-constexpr size_t kLengthBytes = sizeof(uint64_t);
-// The format's own limit.
-constexpr uint64_t kHeaderBytesMax = 100'000'000;
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
 
-DType SafetensorsDType(const std::string& key, const std::string& name) {
-  for (const DTypeInfo& info : AllDTypes()) {
-    if (info.safetensors_name == name) return info.dtype;
+// `start` is the file's first bytes.
+int64_t HeaderSize(std::string_view start, int64_t file_size) {
+  if (file_size < kLengthBytes) {
+    throw BadInput(fmt::format("it has {} bytes, too few for a header", file_size));
   }
-  throw BadInput(fmt::format("'{}' has the unknown dtype '{}'", key, name));
+  uint64_t size = 0;
+  std::memcpy(&size, start.data(), kLengthBytes);
+  if (size > static_cast<uint64_t>(file_size - kLengthBytes)) {
+    throw BadInput(fmt::format("it is cut short or damaged: its header claims {} bytes, but {} follow",
+                               size, file_size - kLengthBytes));
+  }
+  if (size > kHeaderBytesMax) {
+    throw BadInput(fmt::format("its header is over the limit of {} bytes", kHeaderBytesMax));
+  }
+  return static_cast<int64_t>(size);
+}
+
+// Collects a header's entries, and checks each as it ends.
+class HeaderParser {
+ public:
+  HeaderParser(int64_t data_start, int64_t data_size)
+      : data_start_(data_start), data_size_(data_size) {}
+
+  SafetensorsHeader Parse(std::string_view text) {
+    ScanJsonObject(text, "its header", [&](const JsonItem& item) { Take(item); });
+    FinishEntry();
+    RequireUniqueKeys();
+    RequireTiling();
+    return std::move(header_);
+  }
+
+ private:
+  void Take(const JsonItem& item) {
+    const std::vector<std::string>& path = item.path;
+    if (path[0] == "__metadata__") {
+      if (path.size() == 2) header_.metadata[path[1]] = item.text;
+    } else if (path.size() == 1) {
+      FinishEntry();
+      header_.entries.push_back({path[0]});
+      has_shape_ = false;
+      offsets_.clear();
+    } else if (path[1] == "dtype") {
+      header_.entries.back().dtype_name = item.text;
+    } else if (path[1] == "shape" && path.size() == 2) {
+      has_shape_ = item.type == JsonItem::Type::kArray && header_.entries.back().shape.empty();
+    } else if (path[1] == "shape") {
+      header_.entries.back().shape.push_back(item.Count());
+    } else if (path[1] == "data_offsets" && path.size() > 2) {
+      offsets_.push_back(item.Count());
+    }
+  }
+
+  void FinishEntry() {
+    if (header_.entries.empty()) return;
+    SafetensorsEntry& entry = header_.entries.back();
+    if (entry.dtype_name.empty() || !has_shape_ || offsets_.size() != 2) {
+      throw BadInput(fmt::format("'{}' lacks a dtype, a shape or two data_offsets", entry.key));
+    }
+    const int64_t begin = offsets_[0];
+    const int64_t end = offsets_[1];
+    if (begin > end || end > data_size_) {
+      throw BadInput(fmt::format(
+          "it is cut short or damaged: '{}' lies at bytes {} to {}, but the data has {}", entry.key,
+          begin, end, data_size_));
+    }
+    entry.begin = data_start_ + begin;
+    entry.end = data_start_ + end;
+    entry.type = FindSafetensorsType(entry.dtype_name);
+    if (entry.type == nullptr) return;
+    ForKey(entry.key, [&] { RequireShape(entry.type->dtype, entry.shape); });
+    if (ByteCount(entry.type->dtype, entry.shape) != end - begin) {
+      throw BadInput(fmt::format("'{}' has {} bytes, which is not {} of shape {}", entry.key,
+                                 end - begin, entry.type->name, Describe(entry.shape)));
+    }
+  }
+
+  void RequireUniqueKeys() const {
+    std::vector<std::string_view> keys;
+    for (const SafetensorsEntry& entry : header_.entries) keys.emplace_back(entry.key);
+    std::sort(keys.begin(), keys.end());
+    const auto twice = std::adjacent_find(keys.begin(), keys.end());
+    if (twice != keys.end()) throw BadInput(fmt::format("its header has '{}' twice", *twice));
+  }
+
+  void RequireTiling() const {
+    std::vector<std::pair<int64_t, int64_t>> extents;
+    for (const SafetensorsEntry& entry : header_.entries) {
+      extents.emplace_back(entry.begin - data_start_, entry.end - data_start_);
+    }
+    std::sort(extents.begin(), extents.end());
+    extents.emplace_back(data_size_, data_size_);
+    int64_t covered = 0;
+    for (const auto& [begin, end] : extents) {
+      if (begin != covered) {
+        throw BadInput(fmt::format("its tensors leave a gap or overlap at data byte {}", covered));
+      }
+      covered = end;
+    }
+  }
+
+  int64_t data_start_;
+  int64_t data_size_;
+  SafetensorsHeader header_;
+  bool has_shape_ = false;
+  Shape offsets_;
+};
+
+SafetensorsHeader ParseHeader(std::string_view text, int64_t file_size) {
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+  return HeaderParser(data_start, file_size - data_start).Parse(text);
 }
 
 }  // namespace
 
-std::string EncodeSafetensors(const State& state) {
+SafetensorsHeader ReadSafetensorsHeader(const FileRange& range) {
+  const int64_t size =
+      HeaderSize(range.Read(0, std::min(range.size, kLengthBytes), "the header"), range.size);
+  return ParseHeader(range.Read(kLengthBytes, size, "the header"), range.size);
+}
+
+std::string EncodeSafetensorsHeader(SafetensorsHeader& header) {
   // Widest elements first, so that every tensor is aligned for readers that map the file.
-  std::vector<const NamedTensor*> stored;
-  Json header = Json::object();
-  for (const NamedTensor& entry : state) {
-    stored.push_back(&entry);
-    header[entry.key] = {{"dtype", Info(entry.tensor.dtype()).safetensors_name},
-                         {"shape", entry.tensor.shape()}};
+  int64_t offset = 0;
+  for (int width = 16; width > 0; width /= 2) {
+    for (SafetensorsEntry& entry : header.entries) {
+      if (Info(entry.type->dtype).size_bytes != width) continue;
+      entry.begin = offset;
+      entry.end = offset += ByteCount(entry.type->dtype, entry.shape).value();
+    }
   }
-  std::stable_sort(stored.begin(), stored.end(), [](const NamedTensor* a, const NamedTensor* b) {
-    return Info(a->tensor.dtype()).size_bytes > Info(b->tensor.dtype()).size_bytes;
-  });
-  std::string data;
-  for (const NamedTensor* entry : stored) {
-    header[entry->key]["data_offsets"] = {data.size(), data.size() + entry->tensor.bytes().size()};
-    data += entry->tensor.bytes();
+  std::string text = "{";
+  if (!header.metadata.empty()) text += "\"__metadata__\":" + Dump(header.metadata);
+  for (const SafetensorsEntry& entry : header.entries) {
+    text += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                        text.size() > 1 ? "," : "", Dump(entry.key), entry.type->safetensors_name,
+                        fmt::join(entry.shape, ","), entry.begin, entry.end);
   }
-  std::string text = Dump(header);
+  text += '}';
   text.append((kLengthBytes - text.size() % kLengthBytes) % kLengthBytes, ' ');
-  std::string length(kLengthBytes, '\0');
-  const uint64_t text_size = text.size();
-  std::memcpy(length.data(), &text_size, kLengthBytes);
-  return length + text + data;
+  const int64_t text_size = std::ssize(text);
+  text.insert(0, kLengthBytes, '\0');
+  std::memcpy(text.data(), &text_size, kLengthBytes);
+  for (SafetensorsEntry& entry : header.entries) {
+    entry.begin += std::ssize(text);
+    entry.end += std::ssize(text);
+  }
+  return text;
+}
+
+std::string EncodeSafetensors(const State& state) {
+  SafetensorsHeader header;
+  for (const NamedTensor& entry : state) {
+    header.entries.push_back({entry.key, "", &TypeOf(entry.tensor.dtype()), entry.tensor.shape()});
+  }
+  std::string bytes = EncodeSafetensorsHeader(header);
+  for (size_t i = 0; i < state.size(); ++i) {
+    const SafetensorsEntry& entry = header.entries[i];
+    bytes.resize(std::max<size_t>(bytes.size(), entry.end));
+    bytes.replace(entry.begin, entry.end - entry.begin, state[i].tensor.bytes());
+  }
+  return bytes;
 }
 
 State DecodeSafetensors(std::string_view bytes) {
-  if (bytes.size() < kLengthBytes) {
-    throw BadInput(fmt::format("it has {} bytes, too few for a header", bytes.size()));
-  }
-  uint64_t header_size = 0;
-  std::memcpy(&header_size, bytes.data(), kLengthBytes);
-  bytes.remove_prefix(kLengthBytes);
-  if (header_size > std::min<uint64_t>(bytes.size(), kHeaderBytesMax)) {
-    throw BadInput(
-        fmt::format("its header claims {} bytes, but {} follow", header_size, bytes.size()));
-  }
-  const Json header = ParseJson(bytes.substr(0, header_size));
-  if (!header.is_object()) throw BadInput("its header is not a JSON object");
-  const std::string_view data = bytes.substr(header_size);
-
+  const int64_t size = HeaderSize(bytes, std::ssize(bytes));
   State state;
-  std::vector<std::pair<uint64_t, uint64_t>> extents;
-  for (const auto& [key, entry] : header.items()) {
-    if (key == "__metadata__") continue;
-    const DType dtype = SafetensorsDType(key, entry.at("dtype"));
-    const auto shape = entry.at("shape").get<Shape>();
-    const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
-    if (begin > end || end > data.size()) {
-      throw BadInput(fmt::format("'{}' lies at bytes {} to {}, but the data has {}", key, begin,
-                                 end, data.size()));
+  for (SafetensorsEntry& entry :
+       ParseHeader(bytes.substr(kLengthBytes, size), std::ssize(bytes)).entries) {
+    if (entry.type == nullptr || !entry.type->numeric) {
+      throw BadInput(fmt::format("'{}' has the unknown dtype '{}'", entry.key, entry.dtype_name));
     }
-    if (ByteCount(dtype, shape) != static_cast<int64_t>(end - begin)) {
-      throw BadInput(fmt::format("'{}' has {} bytes, which is not {} of shape {}", key, end - begin,
-                                 Info(dtype).name, Describe(shape)));
-    }
-    extents.emplace_back(begin, end);
-    state.push_back({key, Tensor(dtype, shape, std::string(data.substr(begin, end - begin))), ""});
-  }
-  std::sort(extents.begin(), extents.end());
-  extents.emplace_back(data.size(), data.size());
-  uint64_t covered = 0;
-  for (const auto& [begin, end] : extents) {
-    if (begin != covered) {
-      throw BadInput(fmt::format("its tensors leave a gap or overlap at data byte {}", covered));
-    }
-    covered = end;
+    std::string data(bytes.substr(entry.begin, entry.end - entry.begin));
+    state.push_back({std::move(entry.key), {entry.type->dtype, entry.shape, std::move(data)}, ""});
   }
   return state;
 }

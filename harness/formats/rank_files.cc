@@ -1,0 +1,129 @@
+#include "harness/formats/rank_files.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "harness/base/interrupt.h"
+#include "harness/formats/rank_state.h"
+#include "harness/formats/sniff.h"
+#include "harness/formats/xla.h"
+
+namespace shardcheck {
+namespace {
+
+[[noreturn]] void RefuseMissingRanks(const RankFiles& files, const std::string& evidence) {
+  if (files.alone) {
+    throw BadFile(files.paths.front(),
+                  fmt::format("it is one rank's file of a sharded checkpoint ({}); give its folder",
+                              evidence));
+  }
+  if (files.next_name.empty()) throw BadInput("a rank's file is missing: " + evidence);
+  throw BadFile(files.paths.front().parent_path() / files.next_name, "it is missing: " + evidence);
+}
+
+// Every place in the mesh needs a file, a replica's too.
+void RequireWholeMesh(const RankFiles& files, const RankedEntry& entry) {
+  const Shape& mesh = entry.spec->layout.mesh;
+  const int64_t ranks = ElementCount(mesh);
+  if (ranks > std::ssize(files.paths)) {
+    RefuseMissingRanks(files, fmt::format("'{}' is on a mesh of {} ranks", entry.key, ranks));
+  }
+  std::vector<int> holder(ranks, -1);
+  int64_t places = 0;
+  std::string twice;
+  for (size_t i = 0; i < entry.positions.size(); ++i) {
+    if (entry.positions[i] < 0) continue;
+    const int earlier = std::exchange(holder[entry.positions[i]], entry.locals[i].rank);
+    places += earlier < 0 ? 1 : 0;
+    if (earlier < 0 || !twice.empty()) continue;
+    twice = fmt::format("; {} and {} hold the same place",
+                        files.paths[earlier].filename().string(),
+                        files.paths[entry.locals[i].rank].filename().string());
+  }
+  if (places == ranks) return;
+  const int64_t empty = std::find(holder.begin(), holder.end(), -1) - holder.begin();
+  throw BadInput(fmt::format(
+      "no file holds place {} of the mesh of '{}'{}: are the files from two different saves?",
+      Describe(Unravel(empty, mesh)), entry.key, twice));
+}
+
+// Ranks have different keys only as stages of a pipeline, whose meshes are smaller than the world.
+void RequireSameKeys(const RankFiles& files, const std::deque<RankedEntry>& entries) {
+  bool staged = false;
+  for (const RankedEntry& entry : entries) {
+    if (entry.form != RankedEntry::Form::kOnMesh) continue;
+    staged = ElementCount(entry.spec->layout.mesh) < std::ssize(files.paths);
+    if (!staged) break;
+  }
+  for (const RankedEntry& entry : entries) {
+    if (staged || entry.role == Role::kAuxiliary || entry.files >= std::ssize(files.paths)) continue;
+    throw BadInput(fmt::format(
+        "only {} of the {} files like {} have '{}': are they from two different saves?",
+        entry.files, files.paths.size(), files.paths.front().filename().string(), entry.key));
+  }
+}
+
+// The rank that the file was saved by. XLA's files say so, whatever they are called.
+int RankOfFile(const RankFiles& files, const TorchFile& file, int index, std::set<int>& seen) {
+  const std::optional<XlaPlace> place = FindXlaPlace(file.root());
+  if (!place) return index;
+  if (place->world > std::ssize(files.paths) && index == 0) {
+    RefuseMissingRanks(files, fmt::format("{} ranks saved it", place->world));
+  }
+  if (place->world != std::ssize(files.paths) || !seen.insert(place->rank).second) {
+    throw BadInput(fmt::format(
+        "it is rank {} of {}, which does not fit the other files: are they from two different saves?",
+        place->rank, place->world));
+  }
+  return place->rank;
+}
+
+}  // namespace
+
+bool IsRankFile(const TorchFile& file) {
+  return FindXlaPlace(file.root()) || file.pickle().Mentions("DTensor") ||
+         file.pickle().Mentions("ShardedTensor");
+}
+
+Checkpoint ReadRankFiles(const RankFiles& files, const ReadOptions& options) {
+  // A file that is cut short is found at once, not after reading all before it.
+  for (const fs::path& path : files.paths) {
+    const FileRange range = OpenPart(path);
+    if (Sniff(range) == Container::kZip) Naming(path, [&] { const ZipReader zip(range); });
+  }
+  Checkpoint checkpoint{{}, "rank-files", "torch.save on each rank"};
+  checkpoint.world = static_cast<int>(files.paths.size());
+  checkpoint.files = files.paths;
+  RankState state(options);
+  std::set<int> xla_ranks;
+  std::optional<XlaPlan> xla;
+  for (int index = 0; index < checkpoint.world; ++index) {
+    ThrowIfInterrupted();
+    Naming(files.paths[index], [&] {
+      const TorchFile file(OpenRange(files.paths[index]));
+      const int rank = RankOfFile(files, file, index, xla_ranks);
+      if (index == 0 && !xla_ranks.empty()) xla.emplace(file.root());
+      if (xla) xla->RequireSame(file.root());
+      state.Add(file, "", file.root(), rank);
+    });
+  }
+  RequireSameKeys(files, state.entries());
+  if (xla) {
+    xla->Consolidate(state.entries(), checkpoint);
+    return checkpoint;
+  }
+  for (auto& entries = state.entries(); !entries.empty(); entries.pop_front()) {
+    const RankedEntry::Form form = entries.front().form;
+    if (form == RankedEntry::Form::kOnMesh) RequireWholeMesh(files, entries.front());
+    Entry entry = Combine(std::move(entries.front()));
+    const auto* damaged = std::get_if<DamagedTensor>(&entry.content);
+    if (damaged && form == RankedEntry::Form::kBoxes && damaged->problem.find("hole") < SIZE_MAX) {
+      RefuseMissingRanks(files, fmt::format("'{}': {}", entry.key, damaged->problem));
+    }
+    checkpoint.Add(std::move(entry));
+  }
+  return checkpoint;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "harness/formats/mesh.h"
+#include "harness/formats/state_walker.h"
+
+namespace shardcheck {
+
+// What the ranks' files hold under one key.
+struct RankedEntry {
+  enum class Form : uint8_t { kPlain, kOnMesh, kBoxes, kLiteral, kUnreadable };
+
+  std::string key;
+  Role role = Role::kState;
+  Form form = Form::kPlain;
+  // A tensor's; the shape is the whole's, which for a plain tensor is each rank's.
+  const ElementType* type = nullptr;
+  Shape shape;
+  // Local tensors. Only kBoxes has given them their starts.
+  std::vector<Chunk> locals;
+  // For kOnMesh, the first rank's spec, and each local tensor's row-major position in the mesh.
+  // That is negative for a rank outside it.
+  std::unique_ptr<MeshSpec> spec;
+  std::vector<int> positions;
+  // For kLiteral, the value. For kUnreadable, its text says what it is.
+  Literal literal;
+  int files = 0;
+};
+
+// Merges the state dicts that ranks saved, one file at a time. Throws BadInput for files that
+// cannot be from one save.
+class RankState {
+ public:
+  explicit RankState(const ReadOptions& options) : options_(options) {}
+
+  void Add(const TorchFile& file, const std::string& key, Pickled value, int rank);
+
+  // In the order first met. The caller may take them once the last file is added.
+  std::deque<RankedEntry>& entries() { return entries_; }
+
+ private:
+  RankedEntry Read(const TorchFile& file, StateWalker& walker, const StateWalker::Leaf& leaf) const;
+  void Merge(RankedEntry entry, int rank);
+
+  ReadOptions options_;
+  std::deque<RankedEntry> entries_;
+  std::unordered_map<std::string_view, RankedEntry*> by_key_;
+};
+
+// Places the local tensors. Plain ones are replicas of each other. Throws BadInput.
+Entry Combine(RankedEntry entry);
+
+}  // namespace shardcheck

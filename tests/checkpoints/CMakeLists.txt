@@ -1,0 +1,5 @@
+option(SHARDCHECK_FUZZ "Build the libFuzzer target; ci/fuzz does this" OFF)
+if(SHARDCHECK_FUZZ)
+  add_executable(shardcheck_fuzz fuzz/fuzz.cc)
+  target_link_libraries(shardcheck_fuzz PRIVATE shardcheck_formats -fsanitize=fuzzer)
+endif()
