@@ -1,0 +1,203 @@
+#include "harness/checkpoints/consolidate.h"
+
+#include <algorithm>
+
+#include "harness/base/interrupt.h"
+#include "harness/base/text.h"
+#include "harness/checkpoints/model_folder.h"
+#include "harness/checkpoints/selection.h"
+#include "harness/checkpoints/witness.h"
+#include "harness/checkpoints/writers.h"
+
+namespace shardcheck {
+namespace {
+
+// Absolute, without links, and without a slash at its end.
+fs::path Resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) throw BadInput(fmt::format("cannot use '{}': {}", path.string(), error.message()));
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+bool IsWithin(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+enum class Output : uint8_t { kSafetensors, kTorch, kFolder };
+
+Output OutputFor(const fs::path& out) {
+  const fs::path extension = out.extension();
+  if (extension == ".safetensors") return Output::kSafetensors;
+  return extension == ".pt" || extension == ".pth" || extension == ".bin" ? Output::kTorch
+                                                                          : Output::kFolder;
+}
+
+void RequireFree(const Checkpoint& checkpoint, const ConsolidateOptions& options) {
+  const auto refuse = [&](std::string_view cause) {
+    return BadInput(fmt::format("cannot write {}: {}", options.out.string(), cause));
+  };
+  RequireApart(checkpoint, options.out);
+  std::error_code error;
+  const fs::path out = Resolved(options.out);
+  // A new file beside the shards could change how their folder is read.
+  if (fs::is_directory(checkpoint.path, error) && IsWithin(out, Resolved(checkpoint.path))) {
+    throw refuse("it is inside the checkpoint that is being read");
+  }
+  if (!fs::exists(out, error)) return;
+  const bool wants_folder = OutputFor(options.out) == Output::kFolder;
+  if (wants_folder ? !fs::is_directory(out, error) : !fs::is_regular_file(out, error)) {
+    throw refuse(wants_folder ? "it exists, and is no folder" : "it exists, and is no regular file");
+  }
+  if (!options.overwrite && !(wants_folder && fs::is_empty(out, error))) {
+    throw refuse("it exists; --overwrite replaces it");
+  }
+}
+
+// Leaves only the tensors of the state in the checkpoint, and lists the rest.
+void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
+  std::vector<std::string> extra_state;
+  std::erase_if(checkpoint.entries, [&](const Entry& entry) {
+    const auto* unreadable = std::get_if<Unreadable>(&entry.content);
+    if (entry.role == Role::kSubclass || (unreadable && entry.role != Role::kAuxiliary)) {
+      throw BadFile(checkpoint.path,
+                    fmt::format("'{}' is {}, which cannot be written; see --exclude and --dequantize",
+                                entry.key, unreadable ? unreadable->what : entry.literal()->text));
+    }
+    if (entry.key.find("_extra_state") != std::string::npos &&
+        (entry.tensor() == nullptr || !entry.key.ends_with("_extra_state"))) {
+      extra_state.push_back(entry.key);
+    }
+    if (entry.tensor() != nullptr && entry.role != Role::kAuxiliary) return false;
+    result.left_out.push_back({entry.key, entry.tensor() != nullptr ? "auxiliary" : "no tensor"});
+    return true;
+  });
+  if (checkpoint.entries.empty()) throw BadFile(checkpoint.path, "it has no tensors to write");
+  if (!extra_state.empty()) {
+    result.notes.push_back("a strict load will miss extra state that is not one tensor: " +
+                           QuotedFew(extra_state));
+  }
+  for (const std::string top : {"model", "state_dict", "module"}) {
+    const auto is_under = [&](const Entry& entry) { return entry.key.starts_with(top + "."); };
+    const auto is_optimizer = [](const Entry& entry) { return entry.key.starts_with("optim"); };
+    const auto& all = checkpoint.entries;
+    if (std::any_of(all.begin(), all.end(), is_under) &&
+        (top != "model" || std::any_of(all.begin(), all.end(), is_optimizer))) {
+      result.notes.push_back(
+          fmt::format("if the model is what lies under '{0}.', give CHECKPOINT::{0}", top));
+    }
+  }
+}
+
+// Reads the draft as any checkpoint is read, and compares all of it with the input.
+void Verify(std::span<const Entry* const> entries, const Draft& draft, const Progress& progress) {
+  const auto refuse = [&](std::string_view key) {
+    return BadInput(fmt::format(
+        "cannot write {}: '{}' reads back differently; did the input change, or the disk fail?",
+        draft.destination().string(), key));
+  };
+  const Checkpoint written = OpenCheckpoint(draft.Flush(), {});
+  std::vector<Reading> readings;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const StoredTensor& source = *entries[i]->tensor();
+    const StoredTensor* copy = i < written.entries.size() ? written.entries[i].tensor() : nullptr;
+    if (copy == nullptr || written.entries[i].key != entries[i]->key || copy->type != source.type ||
+        copy->values().shape() != source.values().shape()) {
+      throw refuse(entries[i]->key);
+    }
+    readings.push_back({&source.values(), &copy->values()});
+  }
+  const std::vector<Errors> errors = MeasureAll(readings, "verifying", progress);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (errors[i].count > 0) throw refuse(entries[i]->key);
+  }
+}
+
+std::map<std::string, std::string> FindCompanions(const Checkpoint& checkpoint,
+                                                  const ConsolidateOptions& options,
+                                                  CheckpointResult& result) {
+  if (!options.config.empty()) return ReadCompanions(options.config, options.dequantized);
+  // verl keeps them in a subfolder.
+  const fs::path beside = checkpoint.files.front().parent_path();
+  for (const fs::path& folder : {beside / ".", beside / "huggingface"}) {
+    std::error_code error;
+    if (fs::exists(folder / "config.json", error)) return ReadCompanions(folder, options.dequantized);
+  }
+  result.notes.emplace_back("no config.json lies beside the checkpoint; --config DIR copies one");
+  return {};
+}
+
+// Drafts go in the nearest folder that exists, so that a failure leaves no new ones.
+fs::path NearestFolder(const fs::path& out) {
+  std::error_code error;
+  fs::path folder = out.parent_path();
+  while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
+  return folder;
+}
+
+}  // namespace
+
+void RequireApart(const Checkpoint& checkpoint, const fs::path& path) {
+  std::error_code error;
+  if (!fs::exists(path, error) || fs::is_other(path, error)) return;
+  const fs::path resolved = Resolved(path);
+  for (const fs::path& file : checkpoint.files) {
+    const fs::path folder = Resolved(fs::absolute(file).parent_path());
+    if (!IsWithin(Resolved(file), resolved) && !IsWithin(folder, resolved)) continue;
+    throw BadInput(fmt::format("cannot write {}: that would change {}, which is being read",
+                               path.string(), file.string()));
+  }
+}
+
+void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options, const Progress& progress,
+                 CheckpointResult& result) {
+  RequireFree(checkpoint, options);
+  RequireIntact(checkpoint);
+  KeepTensors(checkpoint, result);
+  if (!options.first_replica) CheckReplicas(checkpoint, progress, result);
+  if (!result.findings.empty()) {
+    result.notes.emplace_back("nothing was written; --first-replica takes the lowest rank's values");
+    return;
+  }
+  std::vector<const Entry*> entries;
+  for (const Entry& entry : checkpoint.entries) entries.push_back(&entry);
+  const Output output = OutputFor(options.out);
+  const fs::path out = Resolved(options.out);
+  std::vector<WeightsFile> files = {{"", entries}};
+  std::map<std::string, std::string> texts;
+  if (output == Output::kFolder) {
+    files = SplitIntoFiles(entries, options.file_bytes_max);
+    texts = FindCompanions(checkpoint, options, result);
+    if (files.size() > 1) texts["model.safetensors.index.json"] = IndexOf(files);
+  }
+  std::deque<Draft> drafts;
+  const auto draft = [&](const std::string& name) -> Draft& {
+    return drafts.emplace_back(NearestFolder(out), name.empty() ? options.out : options.out / name);
+  };
+  for (const WeightsFile& file : files) {
+    if (output == Output::kTorch) {
+      WriteTorchZip(file.entries, FindTies(checkpoint), draft(file.name), progress);
+    } else {
+      WriteSafetensors(file.entries, draft(file.name), progress);
+    }
+    Verify(file.entries, drafts.back(), progress);
+  }
+  for (const auto& [name, text] : texts) {
+    draft(name).WriteAt(0, text);
+    drafts.back().Flush();
+  }
+  ThrowIfInterrupted();
+  std::error_code ignored;  // The rename then says what is wrong.
+  fs::create_directories(out.parent_path(), ignored);
+  if (output == Output::kFolder) {
+    PublishFolder(drafts, out, options.overwrite);
+  } else {
+    drafts.front().Publish(out, options.overwrite);
+  }
+  result.tensors = std::ssize(entries);
+  for (const Entry* entry : entries) {
+    result.bytes += entry->tensor()->values().size() * entry->tensor()->values().width();
+  }
+}
+
+}  // namespace shardcheck

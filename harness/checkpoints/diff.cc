@@ -1,0 +1,222 @@
+#include "harness/checkpoints/diff.h"
+
+#include <algorithm>
+#include <set>
+
+#include "harness/base/parallel.h"
+#include "harness/base/text.h"
+#include "harness/checkpoints/pairing.h"
+#include "harness/checkpoints/selection.h"
+#include "harness/checkpoints/witness.h"
+#include "harness/compare/causes.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr size_t kShownValueBytes = 120;
+
+Tolerance ToleranceFor(const DiffOptions& options, const std::string& key, DType dtype) {
+  if (const auto ruled = MatchTolerance(options.rules, key, dtype)) return *ruled;
+  if (Info(dtype).mantissa_bits == 0) return {};
+  const Tolerance base = options.close ? ComputedTolerance(dtype) : Tolerance{};
+  return {options.rtol.value_or(base.rtol), options.atol.value_or(base.atol)};
+}
+
+std::string DescribeContent(const Entry& entry) {
+  if (const StoredTensor* tensor = entry.tensor()) {
+    return fmt::format("a tensor of {} {}", tensor->type->name, Describe(tensor->values().shape()));
+  }
+  const Literal& literal = *entry.literal();
+  std::string text = Abridged(literal.text, kShownValueBytes);
+  if (literal.dissent.empty()) return text;
+  return fmt::format("{}, but {} on rank {}", text,
+                     Abridged(literal.dissent.front().second, kShownValueBytes),
+                     literal.dissent.front().first);
+}
+
+// Two tensors under one key, and their range of Readings: one for each replica.
+struct TensorPair {
+  EntryPair entries;
+  Tolerance tolerance;
+  size_t first_reading = 0;
+  size_t readings = 0;
+
+  const StoredTensor& expected() const { return *entries.expected->tensor(); }
+  const StoredTensor& actual() const { return *entries.actual->tensor(); }
+};
+
+class Differ {
+ public:
+  Differ(const Checkpoint& expected, const DiffOptions& options, CheckpointResult& result)
+      : options_(options), twins_(expected), result_(result) {}
+
+  TwinIndex& twins() { return twins_; }
+
+  void Add(const EntryPair& pair) {
+    for (const Entry* entry : {pair.expected, pair.actual}) {
+      if (const auto* unreadable = std::get_if<Unreadable>(&entry->content)) {
+        result_.left_out.push_back({entry->key, unreadable->what, true});
+        return;
+      }
+    }
+    if (pair.expected->tensor() != nullptr && pair.actual->tensor() != nullptr) {
+      AddTensors({pair});
+    } else {
+      CompareLiterals(pair);
+    }
+  }
+
+  void Finish(const Progress& progress) {
+    errors_ = MeasureAll(readings_, "comparing", progress);
+    for (const Errors& errors : errors_) {
+      result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
+    }
+    std::erase_if(pairs_, [&](const TensorPair& pair) { return Agrees(pair); });
+    const size_t first = result_.findings.size();
+    result_.findings.resize(first + pairs_.size());
+    ParallelFor(std::ssize(pairs_), [&](int64_t i, int worker) {
+      if (worker == 0 && progress) progress("explaining", i, std::ssize(pairs_));
+      result_.findings[first + i] = Explain(pairs_[i]);
+    });
+  }
+
+ private:
+  void CompareLiterals(const EntryPair& pair) {
+    ++result_.values;
+    const Literal* expected = pair.expected->literal();
+    const Literal* actual = pair.actual->literal();
+    const bool both = expected != nullptr && actual != nullptr;
+    if (both && *expected == *actual) return;
+    if (both && expected->real && actual->real && expected->dissent == actual->dissent) {
+      const Errors errors = Measure({DType::kFloat64, reinterpret_cast<const char*>(&*expected->real)},
+                                    {DType::kFloat64, reinterpret_cast<const char*>(&*actual->real)},
+                                    1, ToleranceFor(options_, pair.expected->key, DType::kFloat64));
+      result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
+      if (errors.count == 0) return;
+    }
+    KeyFinding finding{both ? "values" : "dtype", {pair.expected->key}};
+    finding.message = fmt::format("expected {}, found {}", DescribeContent(*pair.expected),
+                                  DescribeContent(*pair.actual));
+    for (size_t i = 0; both && i < actual->dissent.size(); ++i) {
+      if (actual->text == expected->text) finding.ranks.push_back(actual->dissent[i].first);
+    }
+    result_.findings.push_back(std::move(finding));
+  }
+
+  void AddTensors(TensorPair pair) {
+    const StoredTensor& expected = pair.expected();
+    const StoredTensor& actual = pair.actual();
+    ++result_.tensors;
+    result_.bytes += expected.values().size() * expected.values().width();
+    const bool numeric = expected.type->numeric && actual.type->numeric;
+    if (numeric) {
+      pair.tolerance = ToleranceFor(options_, pair.entries.expected->key,
+                                    Coarser(expected.type->dtype, actual.type->dtype));
+    }
+    pair.first_reading = readings_.size();
+    const auto add = [&](size_t expected_copy, size_t actual_copy) {
+      readings_.push_back({&expected.copies[expected_copy], &actual.copies[actual_copy], pair.tolerance});
+      ++pair.readings;
+    };
+    if (expected.values().shape() == actual.values().shape() &&
+        (numeric || expected.type == actual.type)) {
+      // Ranks may rightly differ, as in a batch norm's statistics, so like is held to like if it can.
+      const bool alike = expected.copies.size() == actual.copies.size();
+      for (size_t copy = 0; copy < actual.copies.size(); ++copy) add(alike ? copy : 0, copy);
+      for (size_t copy = 1; !alike && copy < expected.copies.size(); ++copy) add(copy, 0);
+    }
+    pairs_.push_back(pair);
+  }
+
+  bool DTypesAgree(const TensorPair& pair) const {
+    const ElementType* expected = pair.expected().type;
+    const ElementType* actual = pair.actual().type;
+    const ElementType* wide = &TypeOf(DType::kFloat32);
+    return expected == actual || (options_.ignore_dtype && expected->numeric && actual->numeric) ||
+           (pair.entries.expected->role == Role::kWidened && actual == wide) ||
+           (pair.entries.actual->role == Role::kWidened && expected == wide);
+  }
+
+  std::vector<size_t> WrongReadings(const TensorPair& pair) const {
+    std::vector<size_t> wrong;
+    for (size_t i = pair.first_reading; i < pair.first_reading + pair.readings; ++i) {
+      if (errors_[i].count > 0) wrong.push_back(i);
+    }
+    return wrong;
+  }
+
+  bool Agrees(const TensorPair& pair) const {
+    return pair.readings > 0 && DTypesAgree(pair) && WrongReadings(pair).empty();
+  }
+
+  Cause ExplainValues(const TensorPair& pair, size_t index) {
+    if (!pair.expected().type->numeric) return std::nullopt;
+    const TensorSource& expected = *readings_[index].first;
+    const TensorSource& actual = *readings_[index].second;
+    Mismatch mismatch{expected, actual, pair.tolerance, errors_[index]};
+    for (const Entry* twin : twins_.Candidates(actual)) {
+      if (twin == pair.entries.expected) continue;
+      mismatch.lookalikes.push_back(
+          {fmt::format("holds the values of '{}'", twin->key), twin->tensor()->values()});
+    }
+    if (expected.shape().size() == 2) mismatch.lookalikes.push_back(Transposed(expected));
+    return FindCause(mismatch);
+  }
+
+  KeyFinding Explain(const TensorPair& pair) {
+    const TensorSource& expected = pair.expected().values();
+    const TensorSource& actual = pair.actual().values();
+    KeyFinding finding{"values", {pair.entries.expected->key}};
+    std::vector<std::string> parts;
+    if (!DTypesAgree(pair)) {
+      finding.kind = "dtype";
+      parts.push_back(fmt::format("expected {}, found {}", pair.expected().type->name,
+                                  pair.actual().type->name));
+    }
+    const std::vector<size_t> wrong = WrongReadings(pair);
+    if (expected.shape() != actual.shape()) {
+      finding.kind = "shape";
+      parts.push_back(fmt::format("expected the shape {}, found {}", Describe(expected.shape()),
+                                  Describe(actual.shape())));
+      finding.cause = FindShapeCause(expected, actual, pair.tolerance).value_or("");
+    } else if (!wrong.empty()) {
+      finding.values = Witness(readings_[wrong[0]], errors_[wrong[0]]);
+      finding.cause = ExplainValues(pair, wrong[0]).value_or("");
+      if (wrong.size() < pair.readings) {
+        parts.push_back(fmt::format("its replicas differ: {} of {} agree",
+                                    pair.readings - wrong.size(), pair.readings));
+      }
+      std::set<int> ranks;
+      for (const size_t i : wrong) {
+        for (const int rank : WrongRanks(readings_[i], errors_[i])) ranks.insert(rank);
+      }
+      finding.ranks = {ranks.begin(), ranks.end()};
+    } else if (pair.readings > 0) {
+      parts.emplace_back("the values agree");
+    }
+    if (!finding.cause.empty()) parts.push_back("it " + finding.cause);
+    if (finding.values) parts.push_back(DescribeErrors(*finding.values));
+    finding.message = Join(parts, "; ");
+    return finding;
+  }
+
+  const DiffOptions& options_;
+  TwinIndex twins_;
+  CheckpointResult& result_;
+  std::vector<TensorPair> pairs_;
+  std::vector<Reading> readings_;
+  std::vector<Errors> errors_;
+};
+
+}  // namespace
+
+void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOptions& options,
+          const Progress& progress, CheckpointResult& result) {
+  RequireIntact(expected);
+  RequireIntact(actual);
+  Differ differ(expected, options, result);
+  for (const EntryPair& pair : PairEntries(expected, actual, differ.twins(), result)) differ.Add(pair);
+  differ.Finish(progress);
+}
+
+}  // namespace shardcheck

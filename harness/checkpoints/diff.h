@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/checkpoints/result.h"
+
+namespace shardcheck {
+
+// With none of these, bits must be equal. Integers must be in any case, unless a rule says otherwise.
+struct DiffOptions {
+  // Allows what torch.testing.assert_close does for the coarser dtype.
+  bool close = false;
+  // Each replaces its part of that, or of zero.
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  // The first rule that matches a key comes before all of the above.
+  std::vector<ToleranceRule> rules;
+  // Whether tensors of different dtypes may agree.
+  bool ignore_dtype = false;
+};
+
+// Compares every key, and explains what it can prove. Throws BadInput if a file is damaged.
+void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOptions& options,
+          const Progress& progress, CheckpointResult& result);
+
+}  // namespace shardcheck
