@@ -15,15 +15,6 @@ constexpr size_t kLabelWidthMin = 13;
 constexpr size_t kLabelWidthMax = 32;
 constexpr Seconds kProgressInterval{0.1};
 
-enum class Tint : uint8_t { kRed = 31, kGreen = 32, kYellow = 33 };
-
-std::string Tinted(std::string_view text, Tint tint, bool colour) {
-  if (!colour) return std::string(text);
-  return fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(tint), text);
-}
-
-std::string OneLine(std::string_view text) { return Join(Split(Printable(text), '\n'), "\\n"); }
-
 std::string Title(const PropertyResult& result) {
   return OneLine(result.subject) + " · " + result.property;
 }
@@ -108,6 +99,13 @@ bool IsTerminal(int descriptor) {
 }
 
 }  // namespace
+
+std::string Tinted(std::string_view text, Tint tint, bool colour) {
+  if (!colour) return std::string(text);
+  return fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(tint), text);
+}
+
+std::string OneLine(std::string_view text) { return Join(Split(Printable(text), '\n'), "\\n"); }
 
 std::string RenderLines(const std::vector<Line>& lines) {
   size_t width = kLabelWidthMin;

@@ -9,6 +9,12 @@
 
 namespace shardcheck {
 
+enum class Tint : uint8_t { kRed = 31, kGreen = 32, kYellow = 33 };
+
+std::string Tinted(std::string_view text, Tint tint, bool colour);
+// Printable, with newlines spelt too.
+std::string OneLine(std::string_view text);
+
 // The renderers return whole lines, with users' text made printable.
 
 std::string RenderProperty(const PropertyResult& result, const Json& environment, bool colour);
