@@ -15,6 +15,7 @@ find_package(PkgConfig REQUIRED)
 find_package(rapidcheck REQUIRED)
 find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
@@ -24,6 +25,7 @@ shardcheck_library(tensor harness/tensor shardcheck_base)
 shardcheck_library(layout harness/layout shardcheck_tensor)
 shardcheck_library(compare harness/compare shardcheck_layout PkgConfig::hwy)
 shardcheck_library(formats harness/formats shardcheck_layout PkgConfig::zstd)
+shardcheck_library(checkpoints harness/checkpoints shardcheck_formats shardcheck_compare ZLIB::ZLIB)
 shardcheck_library(protocol harness/protocol shardcheck_compare)
 shardcheck_library(ranks harness/ranks shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
@@ -31,7 +33,7 @@ shardcheck_library(goldens harness/goldens shardcheck_protocol shardcheck_format
 shardcheck_library(properties properties shardcheck_judge)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens rapidcheck
                    tomlplusplus::tomlplusplus)
-shardcheck_library(report harness/report shardcheck_search)
+shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
 shardcheck_library(cli harness/cli shardcheck_report shardcheck_ranks CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar

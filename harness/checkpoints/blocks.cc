@@ -39,7 +39,7 @@ class BlockBuffer {
 }  // namespace
 
 void ReadBlocks(std::span<const Reading> readings, std::string_view activity,
-                const Progress& progress, const std::function<void(const Block&)>& visit) {
+                const OnProgress& progress, const std::function<void(const Block&)>& visit) {
   // A worker takes a few neighbouring blocks at once, so that the system reads ahead for it.
   constexpr int64_t kTaskBytes = int64_t{4} << 20;
   struct Plan {
@@ -52,7 +52,8 @@ void ReadBlocks(std::span<const Reading> readings, std::string_view activity,
   int64_t total = 0;
   for (const Reading& reading : readings) {
     const int64_t block = BlockElementsOf(reading);
-    const int64_t task = block * std::max<int64_t>(1, kTaskBytes / (block * reading.first->width()));
+    const int64_t task =
+        block * std::max<int64_t>(1, kTaskBytes / (block * reading.first->width()));
     plans.push_back({tasks, block, task});
     tasks += (reading.first->size() + task - 1) / task;
     total += reading.first->size() * reading.first->width();
@@ -61,7 +62,8 @@ void ReadBlocks(std::span<const Reading> readings, std::string_view activity,
   std::atomic<int64_t> done = 0;
   ParallelFor(tasks, [&](int64_t task, int worker) {
     const auto plan = std::partition_point(plans.begin(), plans.end(),
-                                           [&](const Plan& it) { return it.first_task <= task; }) - 1;
+                                           [&](const Plan& it) { return it.first_task <= task; }) -
+                      1;
     Block block{static_cast<size_t>(plan - plans.begin()), (task - plan->first_task) * plan->task};
     const Reading& reading = readings[block.reading];
     const int64_t end = std::min(reading.first->size(), block.start + plan->task);
@@ -79,7 +81,7 @@ void ReadBlocks(std::span<const Reading> readings, std::string_view activity,
 }
 
 std::vector<Errors> MeasureAll(std::span<const Reading> readings, std::string_view activity,
-                               const Progress& progress) {
+                               const OnProgress& progress) {
   std::vector<Errors> errors(readings.size());
   std::mutex mutex;
   ReadBlocks(readings, activity, progress, [&](const Block& block) {

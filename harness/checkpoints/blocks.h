@@ -29,10 +29,10 @@ struct Block {
 // Reads every tensor on all cores, a block at a time, in memory that does not grow with their size.
 // `visit` runs on any thread, in no fixed order.
 void ReadBlocks(std::span<const Reading> readings, std::string_view activity,
-                const Progress& progress, const std::function<void(const Block&)>& visit);
+                const OnProgress& progress, const std::function<void(const Block&)>& visit);
 
 // Compares each pair: the first is what is expected.
 std::vector<Errors> MeasureAll(std::span<const Reading> readings, std::string_view activity,
-                               const Progress& progress);
+                               const OnProgress& progress);
 
 }  // namespace shardcheck

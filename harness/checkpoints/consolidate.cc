@@ -21,7 +21,8 @@ fs::path Resolved(const fs::path& path) {
 }
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+         folder.end();
 }
 
 enum class Output : uint8_t { kSafetensors, kTorch, kFolder };
@@ -31,6 +32,18 @@ Output OutputFor(const fs::path& out) {
   if (extension == ".safetensors") return Output::kSafetensors;
   return extension == ".pt" || extension == ".pth" || extension == ".bin" ? Output::kTorch
                                                                           : Output::kFolder;
+}
+
+void RequireApart(const Checkpoint& checkpoint, const fs::path& path) {
+  std::error_code error;
+  if (!fs::exists(path, error) || fs::is_other(path, error)) return;
+  const fs::path resolved = Resolved(path);
+  for (const fs::path& file : checkpoint.files) {
+    const fs::path folder = Resolved(fs::absolute(file).parent_path());
+    if (!IsWithin(Resolved(file), resolved) && !IsWithin(folder, resolved)) continue;
+    throw BadInput(fmt::format("cannot write {}: that would change {}, which is being read",
+                               path.string(), file.string()));
+  }
 }
 
 void RequireFree(const Checkpoint& checkpoint, const ConsolidateOptions& options) {
@@ -47,7 +60,8 @@ void RequireFree(const Checkpoint& checkpoint, const ConsolidateOptions& options
   if (!fs::exists(out, error)) return;
   const bool wants_folder = OutputFor(options.out) == Output::kFolder;
   if (wants_folder ? !fs::is_directory(out, error) : !fs::is_regular_file(out, error)) {
-    throw refuse(wants_folder ? "it exists, and is no folder" : "it exists, and is no regular file");
+    throw refuse(wants_folder ? "it exists, and is no folder"
+                              : "it exists, and is no regular file");
   }
   if (!options.overwrite && !(wants_folder && fs::is_empty(out, error))) {
     throw refuse("it exists; --overwrite replaces it");
@@ -59,16 +73,18 @@ void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
   std::vector<std::string> extra_state;
   std::erase_if(checkpoint.entries, [&](const Entry& entry) {
     const auto* unreadable = std::get_if<Unreadable>(&entry.content);
-    if (entry.role == Role::kSubclass || (unreadable && entry.role != Role::kAuxiliary)) {
-      throw BadFile(checkpoint.path,
-                    fmt::format("'{}' is {}, which cannot be written; see --exclude and --dequantize",
-                                entry.key, unreadable ? unreadable->what : entry.literal()->text));
+    if (entry.standing == Standing::kSubclass ||
+        (unreadable && entry.standing != Standing::kAuxiliary)) {
+      throw BadFile(
+          checkpoint.path,
+          fmt::format("'{}' is {}, which cannot be written; see --exclude and --dequantize",
+                      entry.key, unreadable ? unreadable->what : entry.literal()->text));
     }
     if (entry.key.find("_extra_state") != std::string::npos &&
         (entry.tensor() == nullptr || !entry.key.ends_with("_extra_state"))) {
       extra_state.push_back(entry.key);
     }
-    if (entry.tensor() != nullptr && entry.role != Role::kAuxiliary) return false;
+    if (entry.tensor() != nullptr && entry.standing != Standing::kAuxiliary) return false;
     result.left_out.push_back({entry.key, entry.tensor() != nullptr ? "auxiliary" : "no tensor"});
     return true;
   });
@@ -90,7 +106,7 @@ void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
 }
 
 // Reads the draft as any checkpoint is read, and compares all of it with the input.
-void Verify(std::span<const Entry* const> entries, const Draft& draft, const Progress& progress) {
+void Verify(std::span<const Entry* const> entries, const Draft& draft, const OnProgress& progress) {
   const auto refuse = [&](std::string_view key) {
     return BadInput(fmt::format(
         "cannot write {}: '{}' reads back differently; did the input change, or the disk fail?",
@@ -121,7 +137,8 @@ std::map<std::string, std::string> FindCompanions(const Checkpoint& checkpoint,
   const fs::path beside = checkpoint.files.front().parent_path();
   for (const fs::path& folder : {beside / ".", beside / "huggingface"}) {
     std::error_code error;
-    if (fs::exists(folder / "config.json", error)) return ReadCompanions(folder, options.dequantized);
+    if (fs::exists(folder / "config.json", error))
+      return ReadCompanions(folder, options.dequantized);
   }
   result.notes.emplace_back("no config.json lies beside the checkpoint; --config DIR copies one");
   return {};
@@ -137,26 +154,15 @@ fs::path NearestFolder(const fs::path& out) {
 
 }  // namespace
 
-void RequireApart(const Checkpoint& checkpoint, const fs::path& path) {
-  std::error_code error;
-  if (!fs::exists(path, error) || fs::is_other(path, error)) return;
-  const fs::path resolved = Resolved(path);
-  for (const fs::path& file : checkpoint.files) {
-    const fs::path folder = Resolved(fs::absolute(file).parent_path());
-    if (!IsWithin(Resolved(file), resolved) && !IsWithin(folder, resolved)) continue;
-    throw BadInput(fmt::format("cannot write {}: that would change {}, which is being read",
-                               path.string(), file.string()));
-  }
-}
-
-void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options, const Progress& progress,
-                 CheckpointResult& result) {
+void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options,
+                 const OnProgress& progress, CheckpointResult& result) {
   RequireFree(checkpoint, options);
   RequireIntact(checkpoint);
   KeepTensors(checkpoint, result);
   if (!options.first_replica) CheckReplicas(checkpoint, progress, result);
   if (!result.findings.empty()) {
-    result.notes.emplace_back("nothing was written; --first-replica takes the lowest rank's values");
+    result.notes.emplace_back(
+        "nothing was written; --first-replica takes the lowest rank's values");
     return;
   }
   std::vector<const Entry*> entries;

@@ -18,10 +18,7 @@ struct ConsolidateOptions {
 
 // Writes the checkpoint's tensors whole, reads them back, and only then gives the output its name.
 // Writes nothing if it adds a finding. Throws BadInput, and leaves no output then either.
-void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options, const Progress& progress,
-                 CheckpointResult& result);
-
-// Throws BadInput if writing `path` would change the checkpoint.
-void RequireApart(const Checkpoint& checkpoint, const fs::path& path);
+void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options,
+                 const OnProgress& progress, CheckpointResult& result);
 
 }  // namespace shardcheck

@@ -66,18 +66,20 @@ class Differ {
     }
   }
 
-  void Finish(const Progress& progress) {
+  void Finish(const OnProgress& progress) {
     errors_ = MeasureAll(readings_, "comparing", progress);
     for (const Errors& errors : errors_) {
       result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
     }
     std::erase_if(pairs_, [&](const TensorPair& pair) { return Agrees(pair); });
-    const size_t first = result_.findings.size();
-    result_.findings.resize(first + pairs_.size());
+    std::deque<KeyFinding> findings(pairs_.size());
     ParallelFor(std::ssize(pairs_), [&](int64_t i, int worker) {
       if (worker == 0 && progress) progress("explaining", i, std::ssize(pairs_));
-      result_.findings[first + i] = Explain(pairs_[i]);
+      findings[i] = Explain(pairs_[i]);
     });
+    for (; !findings.empty(); findings.pop_front()) {
+      result_.findings.push_back(std::move(findings.front()));
+    }
   }
 
  private:
@@ -88,9 +90,10 @@ class Differ {
     const bool both = expected != nullptr && actual != nullptr;
     if (both && *expected == *actual) return;
     if (both && expected->real && actual->real && expected->dissent == actual->dissent) {
-      const Errors errors = Measure({DType::kFloat64, reinterpret_cast<const char*>(&*expected->real)},
-                                    {DType::kFloat64, reinterpret_cast<const char*>(&*actual->real)},
-                                    1, ToleranceFor(options_, pair.expected->key, DType::kFloat64));
+      const Errors errors =
+          Measure({DType::kFloat64, reinterpret_cast<const char*>(&*expected->real)},
+                  {DType::kFloat64, reinterpret_cast<const char*>(&*actual->real)}, 1,
+                  ToleranceFor(options_, pair.expected->key, DType::kFloat64));
       result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
       if (errors.count == 0) return;
     }
@@ -115,12 +118,14 @@ class Differ {
     }
     pair.first_reading = readings_.size();
     const auto add = [&](size_t expected_copy, size_t actual_copy) {
-      readings_.push_back({&expected.copies[expected_copy], &actual.copies[actual_copy], pair.tolerance});
+      readings_.push_back(
+          {&expected.copies[expected_copy], &actual.copies[actual_copy], pair.tolerance});
       ++pair.readings;
     };
     if (expected.values().shape() == actual.values().shape() &&
         (numeric || expected.type == actual.type)) {
-      // Ranks may rightly differ, as in a batch norm's statistics, so like is held to like if it can.
+      // Ranks may rightly differ, as in a batch norm's statistics, so like is held to like if it
+      // can.
       const bool alike = expected.copies.size() == actual.copies.size();
       for (size_t copy = 0; copy < actual.copies.size(); ++copy) add(alike ? copy : 0, copy);
       for (size_t copy = 1; !alike && copy < expected.copies.size(); ++copy) add(copy, 0);
@@ -133,8 +138,8 @@ class Differ {
     const ElementType* actual = pair.actual().type;
     const ElementType* wide = &TypeOf(DType::kFloat32);
     return expected == actual || (options_.ignore_dtype && expected->numeric && actual->numeric) ||
-           (pair.entries.expected->role == Role::kWidened && actual == wide) ||
-           (pair.entries.actual->role == Role::kWidened && expected == wide);
+           (pair.entries.expected->standing == Standing::kWidened && actual == wide) ||
+           (pair.entries.actual->standing == Standing::kWidened && expected == wide);
   }
 
   std::vector<size_t> WrongReadings(const TensorPair& pair) const {
@@ -211,11 +216,12 @@ class Differ {
 }  // namespace
 
 void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOptions& options,
-          const Progress& progress, CheckpointResult& result) {
+          const OnProgress& progress, CheckpointResult& result) {
   RequireIntact(expected);
   RequireIntact(actual);
   Differ differ(expected, options, result);
-  for (const EntryPair& pair : PairEntries(expected, actual, differ.twins(), result)) differ.Add(pair);
+  for (const EntryPair& pair : PairEntries(expected, actual, differ.twins(), result))
+    differ.Add(pair);
   differ.Finish(progress);
 }
 

@@ -7,7 +7,8 @@
 
 namespace shardcheck {
 
-// With none of these, bits must be equal. Integers must be in any case, unless a rule says otherwise.
+// With none of these, bits must be equal. Integers must be in any case, unless a rule says
+// otherwise.
 struct DiffOptions {
   // Allows what torch.testing.assert_close does for the coarser dtype.
   bool close = false;
@@ -22,6 +23,6 @@ struct DiffOptions {
 
 // Compares every key, and explains what it can prove. Throws BadInput if a file is damaged.
 void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOptions& options,
-          const Progress& progress, CheckpointResult& result);
+          const OnProgress& progress, CheckpointResult& result);
 
 }  // namespace shardcheck

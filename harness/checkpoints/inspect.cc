@@ -11,7 +11,7 @@
 namespace shardcheck {
 namespace {
 
-std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const Progress& progress,
+std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const OnProgress& progress,
                                          CheckpointResult& result) {
   std::vector<Reading> readings;
   std::vector<size_t> owners;
@@ -46,10 +46,10 @@ std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const Pro
     while (block.At(at) == block.At(at)) ++at;  // NOLINT(misc-redundant-expression): finds a NaN.
     const Chunk& chunk = values.ChunkAt(firsts[i].start + at);
     KeyFinding finding{"values", {key}, "", "it holds NaN"};
-    finding.message = fmt::format("{} of {} NaN; the first is at {}, in {}", count.nan,
-                                  Counted(values.size(), "value") + (count.nan == 1 ? " is" : " are"),
-                                  Describe(Unravel(firsts[i].start + at, values.shape())),
-                                  chunk.bytes->name());
+    finding.message =
+        fmt::format("{} of {} NaN; the first is at {}, in {}", count.nan,
+                    Counted(values.size(), "value") + (count.nan == 1 ? " is" : " are"),
+                    Describe(Unravel(firsts[i].start + at, values.shape())), chunk.bytes->name());
     if (chunk.rank >= 0) finding.ranks = {chunk.rank};
     result.findings.push_back(std::move(finding));
   }
@@ -59,7 +59,7 @@ std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const Pro
 
 }  // namespace
 
-Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const Progress& progress,
+Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const OnProgress& progress,
                    CheckpointResult& result) {
   std::vector<std::string> dissenting;
   for (const Entry& entry : checkpoint.entries) {

@@ -17,7 +17,7 @@ struct Inspection {
 
 // Finds holes and overlaps and, if it `reads_values`, replicas that differ and NaNs. Infinities are
 // only noted, since masks are made of them.
-Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const Progress& progress,
+Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const OnProgress& progress,
                    CheckpointResult& result);
 
 // "whole", "3 shards along dimension 0, 2 replicas".

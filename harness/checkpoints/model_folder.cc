@@ -56,8 +56,9 @@ std::string IndexOf(const std::vector<WeightsFile>& files) {
       total += SizeOf(entry);
     }
   }
-  return fmt::format("{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{{}\n  }}\n}}\n",
-                     total, map);
+  return fmt::format(
+      "{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{{}\n  }}\n}}\n", total,
+      map);
 }
 
 std::map<std::string, std::string> ReadCompanions(const fs::path& folder, bool dequantized) {
@@ -66,9 +67,11 @@ std::map<std::string, std::string> ReadCompanions(const fs::path& folder, bool d
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    for (const char* word : {"config.json", "token", "vocab", "merges.txt", "chat_template", "piece."}) {
+    for (const char* word :
+         {"config.json", "token", "vocab", "merges.txt", "chat_template", "piece."}) {
       const bool is_data = name.ends_with(".safetensors") || name.ends_with(".pt");
-      if (name.find(word) == std::string::npos || is_data || !entry.is_regular_file(error)) continue;
+      if (name.find(word) == std::string::npos || is_data || !entry.is_regular_file(error))
+        continue;
       files.emplace(name, ReadFile(entry.path()));
     }
   }

@@ -22,7 +22,8 @@ struct Loners {
 
 // Moves the entries whose `name`s are equal from `loners` to the result.
 template <typename ExpectedName, typename ActualName>
-std::vector<EntryPair> TakePairs(Loners& loners, ExpectedName expected_name, ActualName actual_name) {
+std::vector<EntryPair> TakePairs(Loners& loners, ExpectedName expected_name,
+                                 ActualName actual_name) {
   std::unordered_map<decltype(actual_name(std::string())), const Entry**> by_name;
   for (const Entry*& entry : loners.unexpected) by_name.emplace(actual_name(entry->key), &entry);
   std::vector<EntryPair> pairs;
@@ -75,7 +76,8 @@ void PairRenamed(Loners& loners, std::vector<EntryPair>& pairs, CheckpointResult
   const auto with = [](const std::string& prefix) {
     return [prefix](const std::string& key) { return prefix + key; };
   };
-  if (const std::string added = CommonestPrefix(loners.unexpected, loners.missing); !added.empty()) {
+  if (const std::string added = CommonestPrefix(loners.unexpected, loners.missing);
+      !added.empty()) {
     ReportRenamed(TakePairs(loners, with(added), with("")),
                   fmt::format("renamed by adding the prefix '{}'", added), pairs, result);
   }
@@ -87,25 +89,28 @@ void PairRenamed(Loners& loners, std::vector<EntryPair>& pairs, CheckpointResult
 
 void LeaveOutExcused(Entries& loners, const Checkpoint& other, CheckpointResult& result) {
   std::erase_if(loners, [&](const Entry* entry) {
-    if (entry->role == Role::kAuxiliary) {
+    if (entry->standing == Standing::kAuxiliary) {
       result.left_out.push_back({entry->key, "auxiliary, and only in one checkpoint"});
       return true;
     }
-    if (!other.tensors_only || entry->literal() == nullptr || entry->role == Role::kSubclass) {
+    if (!other.tensors_only || entry->literal() == nullptr ||
+        entry->standing == Standing::kSubclass) {
       return false;
     }
-    result.left_out.push_back({entry->key, "no tensor, and the other checkpoint holds only tensors"});
+    result.left_out.push_back(
+        {entry->key, "no tensor, and the other checkpoint holds only tensors"});
     return true;
   });
 }
 
 // `twins` indexes the other side.
-void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins, const char* other_side,
-                  CheckpointResult& result) {
+void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins,
+                  const char* other_side, CheckpointResult& result) {
   KeyFinding rest{"keys"};
   bool quantized = false;
   for (const Entry* entry : loners) {
-    const Entries candidates = entry->tensor() ? twins.Candidates(entry->tensor()->values()) : Entries();
+    const Entries candidates =
+        entry->tensor() ? twins.Candidates(entry->tensor()->values()) : Entries();
     const auto twin = std::find_if(candidates.begin(), candidates.end(), [&](const Entry* other) {
       return Agree(other->tensor()->values(), entry->tensor()->values(), {});
     });
@@ -115,7 +120,8 @@ void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins, co
       continue;
     }
     const std::string cause = fmt::format("equal to '{}' in {}", (*twin)->key, other_side);
-    result.findings.push_back({"keys", {entry->key}, fmt::format("it is {}, and {}", state, cause), cause});
+    result.findings.push_back(
+        {"keys", {entry->key}, fmt::format("it is {}, and {}", state, cause), cause});
   }
   if (rest.keys.empty()) return;
   rest.message = fmt::format("{} {} {}: {}{}", Counted(std::ssize(rest.keys), "key"),

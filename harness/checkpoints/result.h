@@ -56,6 +56,6 @@ struct CheckpointResult {
 };
 
 // Told, on the caller's thread, what is being done and how many of its bytes are.
-using Progress = std::function<void(std::string_view activity, int64_t done, int64_t total)>;
+using OnProgress = std::function<void(std::string_view activity, int64_t done, int64_t total)>;
 
 }  // namespace shardcheck

@@ -51,7 +51,8 @@ bool SameStorage(const StoredTensor& a, const StoredTensor& b) {
                       });
   };
   return a.type == b.type && a.values().shape() == b.values().shape() &&
-         std::equal(a.copies.begin(), a.copies.end(), b.copies.begin(), b.copies.end(), same_chunks);
+         std::equal(a.copies.begin(), a.copies.end(), b.copies.begin(), b.copies.end(),
+                    same_chunks);
 }
 
 }  // namespace
@@ -91,7 +92,8 @@ void FilterKeys(const KeyFilter& filter, Checkpoint& checkpoint) {
   std::erase_if(checkpoint.entries, [&](const Entry& entry) {
     return (!filter.include.empty() && !MatchesAny(filter.include, entry.key)) ||
            MatchesAny(filter.exclude, entry.key) ||
-           (filter.tensors_only && entry.literal() != nullptr && entry.role != Role::kSubclass);
+           (filter.tensors_only && entry.literal() != nullptr &&
+            entry.standing != Standing::kSubclass);
   });
 }
 
@@ -110,7 +112,8 @@ void UnwrapKeys(Checkpoint& checkpoint) {
   std::string example;
   for (Entry& entry : checkpoint.entries) {
     std::string key = Unwrapped(entry.key, false);
-    if (key != entry.key && example.empty()) example = fmt::format("'{}' is now '{}'", entry.key, key);
+    if (key != entry.key && example.empty())
+      example = fmt::format("'{}' is now '{}'", entry.key, key);
     entry.key = std::move(key);
   }
   if (example.empty()) return;

@@ -9,7 +9,8 @@ namespace {
 std::optional<size_t> SampleHash(const TensorSource& tensor) {
   const int64_t count = std::min<int64_t>(tensor.size(), 64);
   const std::string bytes = tensor.Read((tensor.size() - count) / 2, count).bytes();
-  if (count < 2 || std::equal(bytes.begin() + tensor.width(), bytes.end(), bytes.begin())) return {};
+  if (count < 2 || std::equal(bytes.begin() + tensor.width(), bytes.end(), bytes.begin()))
+    return {};
   return std::hash<std::string>()(bytes + Describe(tensor.shape()));
 }
 

@@ -57,7 +57,7 @@ std::string DescribeErrors(const ValueErrors& values) {
                      values.actual_value);
 }
 
-void CheckReplicas(const Checkpoint& checkpoint, const Progress& progress,
+void CheckReplicas(const Checkpoint& checkpoint, const OnProgress& progress,
                    CheckpointResult& result) {
   std::vector<Reading> readings;
   std::vector<const Entry*> owners;
@@ -73,10 +73,12 @@ void CheckReplicas(const Checkpoint& checkpoint, const Progress& progress,
     if (errors[i].count == 0) continue;
     if (std::exchange(last, owners[i]) != owners[i]) {
       const ValueErrors values = Witness(readings[i], errors[i]);
-      const std::string message = fmt::format(
-          "its replicas differ between {} and {}: {}", fs::path(values.expected_file).filename().string(),
-          fs::path(values.actual_file).filename().string(), DescribeErrors(values));
-      result.findings.push_back({"values", {last->key}, message, "its replicas differ", {}, values});
+      const std::string message =
+          fmt::format("its replicas differ between {} and {}: {}",
+                      fs::path(values.expected_file).filename().string(),
+                      fs::path(values.actual_file).filename().string(), DescribeErrors(values));
+      result.findings.push_back(
+          {"values", {last->key}, message, "its replicas differ", {}, values});
     }
     std::vector<int>& ranks = result.findings.back().ranks;
     for (const int rank : WrongRanks(readings[i], errors[i])) {

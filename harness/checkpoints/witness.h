@@ -20,6 +20,7 @@ std::string DescribeErrors(const ValueErrors& values);
 
 // Compares each replica in the checkpoint with the first, and adds a finding for each key that has
 // differing ones. Values that are no tensors are left alone.
-void CheckReplicas(const Checkpoint& checkpoint, const Progress& progress, CheckpointResult& result);
+void CheckReplicas(const Checkpoint& checkpoint, const OnProgress& progress,
+                   CheckpointResult& result);
 
 }  // namespace shardcheck

@@ -79,7 +79,7 @@ class StateDictPickler {
 
 // Writes each tensor to its entry, and sets that entry's checksum.
 void WriteStorages(std::span<const Reading> readings, std::span<ZipEntry> entries,
-                   const Draft& draft, const Progress& progress) {
+                   const Draft& draft, const OnProgress& progress) {
   std::mutex mutex;
   ReadBlocks(readings, "writing", progress, [&](const Block& block) {
     ZipEntry& entry = entries[block.reading];
@@ -96,7 +96,7 @@ void WriteStorages(std::span<const Reading> readings, std::span<ZipEntry> entrie
 }  // namespace
 
 void WriteSafetensors(std::span<const Entry* const> entries, const Draft& draft,
-                      const Progress& progress) {
+                      const OnProgress& progress) {
   // transformers refuses a file whose metadata names no framework.
   SafetensorsHeader header{{}, {{"format", "pt"}}};
   std::vector<Reading> readings;
@@ -105,8 +105,8 @@ void WriteSafetensors(std::span<const Entry* const> entries, const Draft& draft,
     const StoredTensor& tensor = *entry->tensor();
     if (tensor.type->safetensors_name.empty() || tensor.type->dtype == DType::kComplex128 ||
         entry->key == "__metadata__") {
-      throw BadInput(fmt::format("safetensors cannot hold '{}', of {}; write a .pt file", entry->key,
-                                 tensor.type->name));
+      throw BadInput(fmt::format("safetensors cannot hold '{}', of {}; write a .pt file",
+                                 entry->key, tensor.type->name));
     }
     header.entries.push_back({entry->key, "", tensor.type, tensor.values().shape()});
     readings.push_back({&tensor.values()});
@@ -125,7 +125,7 @@ void WriteSafetensors(std::span<const Entry* const> entries, const Draft& draft,
 }
 
 void WriteTorchZip(std::span<const Entry* const> entries, const std::vector<size_t>& ties,
-                   const Draft& draft, const Progress& progress) {
+                   const Draft& draft, const OnProgress& progress) {
   StateDictPickler pickler;
   for (size_t i = 0; i < entries.size(); ++i) {
     pickler.Add(entries[i]->key, *entries[i]->tensor(), ties[i]);

@@ -11,11 +11,11 @@ namespace shardcheck {
 
 // Tied tensors are written once for each key, since the format cannot share them.
 void WriteSafetensors(std::span<const Entry* const> entries, const Draft& draft,
-                      const Progress& progress);
+                      const OnProgress& progress);
 
 // A flat dict that torch.load(weights_only=True) opens. `ties` is as FindTies gives it, and tied
 // tensors share a storage.
 void WriteTorchZip(std::span<const Entry* const> entries, const std::vector<size_t>& ties,
-                   const Draft& draft, const Progress& progress);
+                   const Draft& draft, const OnProgress& progress);
 
 }  // namespace shardcheck

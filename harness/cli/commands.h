@@ -19,4 +19,7 @@ int BisectExit(const Options& options, const RunResult& run);
 Json RecordGoldens(const Options& options, Terminal& terminal, RunResult& run);
 Json Doctor(const Options& options, Terminal& terminal, RunResult& run);
 
+// Runs `inspect`, `diff` or `consolidate`, writes its reports, and returns its exit code.
+int RunCheckpointCommand(const Options& options, Terminal& terminal);
+
 }  // namespace shardcheck

@@ -11,6 +11,11 @@ namespace {
 // `git bisect run` stops at any code above 127.
 constexpr int kBisectAbort = 128;
 
+bool ReadsCheckpoints(Command command) {
+  return command == Command::kInspect || command == Command::kDiff ||
+         command == Command::kConsolidate;
+}
+
 bool Compares(Command command) {
   return command != Command::kDoctor && command != Command::kGoldenRecord;
 }
@@ -31,12 +36,17 @@ Json Dispatch(const Options& options, Terminal& terminal, RunResult& run) {
     case Command::kRun:
       RunSubjects(options, terminal, run);
       break;
+    case Command::kInspect:
+    case Command::kDiff:
+    case Command::kConsolidate:
+      SHARDCHECK_ASSERT(!ReadsCheckpoints(options.command));
   }
   return Json::object();
 }
 
 // Every way in which a command can end becomes a report and an exit code here.
 int Execute(const Options& options, Terminal& terminal) {
+  if (ReadsCheckpoints(options.command)) return RunCheckpointCommand(options, terminal);
   if (!options.json.empty()) RequireWritable(options.json);
   const Clock::time_point start = Clock::now();
   RunResult run;

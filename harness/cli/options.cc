@@ -10,15 +10,18 @@
 namespace shardcheck {
 namespace {
 
-// CLI11 would wrap a negative number round, and lets NaN through a range.
+// CLI11 would wrap a negative number round, lets NaN through a range, and reads "010" as octal.
+// So this checks the text, and spells it again; an option takes it as a transform.
 template <typename T>
 CLI::Validator AtLeast(T low, const char* wanted) {
-  const auto check = [=](const std::string& text) {
+  const auto check = [=](std::string& text) {
     T value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     const bool fits = error == std::errc() && end == text.data() + text.size() && value >= low &&
                       std::isfinite(static_cast<double>(value));
-    return fits ? "" : fmt::format("'{}' is not {}", text, wanted);
+    if (!fits) return fmt::format("'{}' is not {}", text, wanted);
+    text = fmt::format("{}", value);
+    return std::string();
   };
   return CLI::Validator(check, "");
 }
@@ -38,7 +41,7 @@ void AddInterpreterOptions(CLI::App& command, Options& options) {
   command
       .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
       ->type_name("SECONDS")
-      ->check(AtLeast(1e-3, "a positive number of seconds"));
+      ->transform(AtLeast(1e-3, "a positive number of seconds"));
   command.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
 }
 
@@ -79,10 +82,10 @@ void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_he
   AddList(command, "--world", options.worlds, "LIST", "World sizes to draw from (default 1,2,3,4)");
   command.add_option("--cases", options.cases, cases_help)
       ->type_name("N")
-      ->check(AtLeast(1, "a positive whole number"));
+      ->transform(AtLeast(1, "a positive whole number"));
   command.add_option("--seed", options.seed, "The same seed draws the same cases (default 0)")
       ->type_name("N")
-      ->check(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+      ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
 }
 
 void AddCommands(CLI::App& app, Options& options) {
@@ -100,7 +103,7 @@ void AddCommands(CLI::App& app, Options& options) {
   AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
   run.add_option("--time", options.time_seconds, "Stop drawing cases after this long in all")
       ->type_name("SECONDS")
-      ->check(AtLeast(1e-3, "a positive number of seconds"));
+      ->transform(AtLeast(1e-3, "a positive number of seconds"));
   AddFindingOptions(run, options, kKnownHelp);
 
   CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
@@ -130,6 +133,75 @@ void AddCommands(CLI::App& app, Options& options) {
   add(app, Command::kDoctor, "doctor", "Say what this machine and interpreter can check");
 }
 
+void AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& values,
+                 const char* type, const char* help) {
+  command.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+}
+
+void AddDiffOptions(CLI::App& diff, Options& options) {
+  CheckpointOptions& given = options.checkpoint;
+  diff.add_flag("--close", given.close, "Allow what torch.testing.assert_close allows");
+  diff.add_option("--rtol", given.rtol, "Allow floats this error, relative to the expected value")
+      ->type_name("X")
+      ->transform(AtLeast(0.0, "a finite number from 0 up"));
+  diff.add_option("--atol", given.atol, "Allow floats this absolute error")
+      ->type_name("X")
+      ->transform(AtLeast(0.0, "a finite number from 0 up"));
+  AddToleranceOption(diff, options);
+  diff.add_flag("--ignore-dtype", given.ignore_dtype, "Let values of different dtypes agree");
+  diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
+}
+
+void AddConsolidateOptions(CLI::App& consolidate, Options& options) {
+  CheckpointOptions& given = options.checkpoint;
+  consolidate.add_option("OUT", given.out, "A .safetensors or .pt file, or a Hugging Face folder")
+      ->type_name("")
+      ->required();
+  consolidate.add_flag("--overwrite", options.overwrite, "Replace OUT if it exists");
+  consolidate.add_flag("--first-replica", given.first_replica,
+                       "Where replicas differ, take the lowest rank's");
+  consolidate.add_flag("--keep-wrappers", given.keep_wrappers,
+                       "Keep _orig_mod and other wrappers' names in keys");
+  consolidate.add_option("--config", given.config, "Copy config.json and the tokenizer from here")
+      ->type_name("DIR");
+  consolidate
+      .add_option("--max-file-bytes", given.file_bytes_max,
+                  "Split a folder's weights into files of this size (default 5000000000)")
+      ->type_name("N")
+      ->transform(AtLeast(int64_t{1}, "a positive whole number"));
+}
+
+void AddCheckpointCommands(CLI::App& app, Options& options) {
+  constexpr const char* kPathHelp = "A file or folder; PATH::model keeps the keys under model.";
+  CheckpointOptions& given = options.checkpoint;
+  const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
+    CLI::App& child = *app.add_subcommand(name, help);
+    child.callback([&options, command] { options.command = command; });
+    const bool diffs = command == Command::kDiff;
+    if (diffs) child.add_option("EXPECTED", given.expected, kPathHelp)->type_name("")->required();
+    child.add_option(diffs ? "ACTUAL" : "CHECKPOINT", given.actual, kPathHelp)
+        ->type_name("")
+        ->required();
+    AddRepeated(child, "--include", given.include, "GLOB",
+                "Keep only matching keys; may be repeated");
+    AddRepeated(child, "--exclude", given.exclude, "GLOB",
+                "Leave matching keys out; may be repeated");
+    AddRepeated(child, "--rename", given.renames, "[^]OLD=NEW",
+                diffs ? "Replace text in ACTUAL's keys; may be repeated"
+                      : "Replace text in keys; may be repeated");
+    child.add_flag("--dequantize,--dequantise", given.dequantize, "Read 4-bit weights as floats");
+    child.add_flag("--all", given.all, "Print every finding and key, however many");
+    child.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
+    return child;
+  };
+  add(Command::kInspect, "inspect", "List what a checkpoint holds, and check its health")
+      .add_flag("--quick", given.quick, "Do not read the values");
+  AddDiffOptions(add(Command::kDiff, "diff", "Compare two checkpoints, however they are sharded"),
+                 options);
+  AddConsolidateOptions(
+      add(Command::kConsolidate, "consolidate", "Write a checkpoint's tensors whole"), options);
+}
+
 }  // namespace
 
 std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
@@ -141,6 +213,7 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
   app.set_version_flag("--version", fmt::format("shardcheck {}", Version()));
   app.require_subcommand(0, 1);
   AddCommands(app, options);
+  AddCheckpointCommands(app, options);
   app.footer(
       "Exit codes: 0 all agrees, 1 a finding, 2 bad input, 3 could not check, 70 our fault.");
   try {
@@ -152,7 +225,9 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
     throw BadInput(fmt::format("{}; see shardcheck --help", error.what()));
   }
   if (app.get_subcommands().empty()) {
-    throw BadInput("give a command: run, replay, golden or doctor; see shardcheck --help");
+    throw BadInput(
+        "give a command: run, replay, golden, inspect, diff, consolidate or doctor; see shardcheck "
+        "--help");
   }
   if (app.got_subcommand("golden") && app.get_subcommand("golden")->get_subcommands().empty()) {
     throw BadInput("golden needs record or check; see shardcheck golden --help");

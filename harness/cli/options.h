@@ -7,7 +7,39 @@
 
 namespace shardcheck {
 
-enum class Command : uint8_t { kRun, kReplay, kGoldenRecord, kGoldenCheck, kDoctor };
+enum class Command : uint8_t {
+  kRun,
+  kReplay,
+  kGoldenRecord,
+  kGoldenCheck,
+  kDoctor,
+  kInspect,
+  kDiff,
+  kConsolidate
+};
+
+// The options of `inspect`, `diff` and `consolidate`.
+struct CheckpointOptions {
+  std::string expected;
+  // ACTUAL, or the only CHECKPOINT.
+  std::string actual;
+  std::string out;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> renames;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  std::string config;
+  int64_t file_bytes_max = 5'000'000'000;
+  bool all = false;
+  bool close = false;
+  bool dequantize = false;
+  bool first_replica = false;
+  bool ignore_dtype = false;
+  bool keep_wrappers = false;
+  bool quick = false;
+  bool tensors_only = false;
+};
 
 // The command line, as it was given. Empty text means that an option was left out.
 struct Options {
@@ -32,6 +64,7 @@ struct Options {
   std::string json;
   bool overwrite = false;
   bool git_bisect = false;
+  CheckpointOptions checkpoint;
 };
 
 // Returns nothing if it printed help or the version. Throws BadInput.

@@ -50,9 +50,9 @@ Reach Test(const Mismatch& mismatch, Explains explains) {
       const double want = expected[i];
       const double have = actual[i];
       if (std::isnan(want) && std::isnan(have)) continue;
-      const bool right = want == have ? !tolerance.exact() || std::signbit(want) == std::signbit(have)
-                                      : std::abs(have - want) - tolerance.rtol * std::abs(want) <=
-                                            tolerance.atol;
+      const bool right =
+          want == have ? !tolerance.exact() || std::signbit(want) == std::signbit(have)
+                       : std::abs(have - want) - tolerance.rtol * std::abs(want) <= tolerance.atol;
       if (!right && !explains(want, have)) return false;
       wrong += right ? 0 : 1;
       all = all && (!right || explains(want, have));
@@ -81,8 +81,8 @@ Cause Blank(const Mismatch& mismatch) {
     return reach == Reach::kAllValues ? cause : cause + kInPart;
   };
   if (mismatch.actual.dtype() == DType::kBool) return std::nullopt;
-  if (Cause zeros = claim(Test(mismatch, [](double, double have) { return have == 0; }),
-                          "holds zeros")) {
+  if (Cause zeros =
+          claim(Test(mismatch, [](double, double have) { return have == 0; }), "holds zeros")) {
     return zeros;
   }
   return claim(Test(mismatch, [](double, double have) { return std::isnan(have); }), "holds NaN");
@@ -163,8 +163,9 @@ Cause Scaled(const Mismatch& mismatch) {
     if (std::abs(factor - 1) <= std::min(0.25, 4 * step)) continue;
     if (mismatch.errors.count < kEvidenceMin && std::abs(std::ilogb(factor)) > 5) continue;
     const Reach reach = Test(mismatch, [&](double want, double have) {
-      return want == 0 ? have == 0
-                       : std::abs(have - want * factor) - step * std::abs(want * factor) <= step_min;
+      return want == 0
+                 ? have == 0
+                 : std::abs(have - want * factor) - step * std::abs(want * factor) <= step_min;
     });
     const std::string cause = fmt::format("holds the right values times {:.4g}", factor);
     if (Cause claim = Claim(mismatch, reach, cause + " (scaled)")) return claim;
@@ -233,7 +234,8 @@ Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
     Lookalike transposed = Transposed(expected);
     if (Agree(transposed.values, actual, tolerance)) return std::move(transposed.cause);
   }
-  if (expected.size() == actual.size() && expected.size() > 0 && Agree(expected, actual, tolerance)) {
+  if (expected.size() == actual.size() && expected.size() > 0 &&
+      Agree(expected, actual, tolerance)) {
     return "holds the right values in the right order";
   }
   if (const auto kept = Corner(actual, expected); kept && Agree(expected, *kept, tolerance)) {

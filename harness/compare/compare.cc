@@ -9,8 +9,9 @@ namespace shardcheck {
 
 Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
   SHARDCHECK_ASSERT(expected.dtype() == actual.dtype() && expected.size() == actual.size());
-  const Errors errors = Measure({expected.dtype(), expected.bytes().data()},
-                                {actual.dtype(), actual.bytes().data()}, expected.size(), tolerance);
+  const Errors errors =
+      Measure({expected.dtype(), expected.bytes().data()}, {actual.dtype(), actual.bytes().data()},
+              expected.size(), tolerance);
   return {errors.count, errors.absolute.index, std::max(0.0, errors.absolute.error),
           errors.tolerance_used};
 }

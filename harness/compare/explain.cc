@@ -39,9 +39,9 @@ std::vector<Lookalike> LookalikeParts(const Tensor& expected, const Region& regi
 std::string ExplainDifference(const Tensor& expected, const Piece& piece,
                               const Tolerance& tolerance, const Suspects& suspects) {
   const Tensor owed = Extract(expected, piece.region);
-  const Errors errors = Measure({owed.dtype(), owed.bytes().data()},
-                                {piece.values.dtype(), piece.values.bytes().data()}, owed.size(),
-                                tolerance);
+  const Errors errors =
+      Measure({owed.dtype(), owed.bytes().data()},
+              {piece.values.dtype(), piece.values.bytes().data()}, owed.size(), tolerance);
   SHARDCHECK_ASSERT(errors.count > 0);
   if (NeverWritten(owed, piece.values)) return "still holds what it held before the load";
   const auto band = [&](size_t dim) {

@@ -57,8 +57,9 @@ void WidenFloat16(const uint16_t* from, Tile& tile) {
     const auto bias = hn::IfThenElse(hn::Gt(magnitude, hn::Set(di, 0x7BFF)), hn::Set(di, 224 << 23),
                                      hn::Set(di, 112 << 23));
     const auto denormal = hn::Mul(hn::ConvertTo(df, magnitude), hn::Set(df, 0x1p-24F));
-    const auto wide = hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, 0x400)), hn::BitCast(di, denormal),
-                                     hn::Add(hn::ShiftLeft<13>(magnitude), bias));
+    const auto wide =
+        hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, 0x400)), hn::BitCast(di, denormal),
+                       hn::Add(hn::ShiftLeft<13>(magnitude), bias));
     const auto sign = hn::ShiftLeft<16>(hn::Xor(bits, magnitude));
     hn::Store(hn::BitCast(df, hn::Or(wide, sign)), df, &tile.values[i]);
   }
@@ -107,8 +108,9 @@ bool Screen(const Tile& expected, const Tile& actual, const Tolerance& tolerance
   constexpr float kSurelyWithin = 1 - 0x1p-20F;
   constexpr double kBoundMax = 1e30;
   const Floats df;
-  const auto rtol = hn::Set(
-      df, tolerance.rtol < 1 / kBoundMax ? 0 : static_cast<float>(std::min(tolerance.rtol, kBoundMax)));
+  const auto rtol = hn::Set(df, tolerance.rtol < 1 / kBoundMax
+                                    ? 0
+                                    : static_cast<float>(std::min(tolerance.rtol, kBoundMax)));
   const auto atol = hn::Set(df, static_cast<float>(std::min(tolerance.atol, kBoundMax) - 0x1p-125));
   const auto zero = hn::Zero(df);
   auto record = hn::Set(df, used);
@@ -175,7 +177,8 @@ class TileMeasurer {
     for (int64_t i = 0; i < expected.size; i += hn::Lanes(dd)) {
       const auto want32 = hn::Load(df, &expected.values[i]);
       const auto have32 = hn::Load(df, &actual.values[i]);
-      auto wrong = hn::Not(hn::Eq(hn::PromoteTo(dd, hn::BitCast(di, hn::Xor(want32, have32))), zero));
+      auto wrong =
+          hn::Not(hn::Eq(hn::PromoteTo(dd, hn::BitCast(di, hn::Xor(want32, have32))), zero));
       if (hn::AllFalse(dd, wrong)) continue;
       const auto want = hn::PromoteTo(dd, want32);
       const auto have = hn::PromoteTo(dd, have32);
@@ -200,7 +203,8 @@ class TileMeasurer {
       relative_.Include(wrong, hn::IfThenElse(finite, relative, infinity), index);
       ulp_.Include(wrong, hn::IfThenElse(finite, ulp, infinity), index);
     }
-    errors_.tolerance_used = std::max(errors_.tolerance_used, hn::GetLane(hn::MaxOfLanes(dd, used)));
+    errors_.tolerance_used =
+        std::max(errors_.tolerance_used, hn::GetLane(hn::MaxOfLanes(dd, used)));
   }
 
   Errors Finish(double screened_used) {
@@ -218,7 +222,8 @@ class TileMeasurer {
     const Doubles dd;
     const hn::Rebind<int32_t, Doubles> di;
     const auto bits = hn::PromoteTo(dd, hn::BitCast(di, hn::Abs(narrow)));
-    const auto normal = hn::Mul(hn::Sub(bits, hn::Set(dd, bits_offset_)), hn::Set(dd, normal_scale_));
+    const auto normal =
+        hn::Mul(hn::Sub(bits, hn::Set(dd, bits_offset_)), hn::Set(dd, normal_scale_));
     const auto denormal = hn::Mul(hn::Abs(value), hn::Set(dd, denormal_scale_));
     const auto is_denormal = hn::Lt(hn::Abs(value), hn::Set(dd, normal_min_));
     return hn::CopySign(hn::IfThenElse(is_denormal, denormal, normal), value);
@@ -244,7 +249,8 @@ Errors MeasureTiles(Elements expected, Elements actual, int64_t count, const Tol
   for (int64_t start = 0; start < count; start += kTileSize) {
     Widen(expected, start, count, want);
     Widen(actual, start, count, have);
-    if (std::memcmp(want.values.data(), have.values.data(), want.size * sizeof(float)) == 0) continue;
+    if (std::memcmp(want.values.data(), have.values.data(), want.size * sizeof(float)) == 0)
+      continue;
     if (tolerance.exact() || !Screen(want, have, tolerance, used)) measurer.Add(want, have, start);
   }
   return measurer.Finish(used);

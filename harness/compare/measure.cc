@@ -35,7 +35,8 @@ double UlpDistance(Wide expected, Wide actual, const DTypeInfo& info) {
   if (info.family == Family::kComplex) return 0;
   if (info.family != Family::kFloat) return static_cast<double>(std::abs(actual - expected));
   if (info.dtype == DType::kFloat64) {
-    return static_cast<double>(std::abs(Ordinal(actual.real(), info) - Ordinal(expected.real(), info)));
+    return static_cast<double>(
+        std::abs(Ordinal(actual.real(), info) - Ordinal(expected.real(), info)));
   }
   return std::abs(Ordinal(static_cast<double>(actual.real()), info) -
                   Ordinal(static_cast<double>(expected.real()), info));

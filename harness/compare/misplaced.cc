@@ -24,8 +24,9 @@ std::vector<uint64_t> HashSlices(const TensorSource& source, size_t dim) {
   const int64_t piece = std::min(inner, kBlockElements);
   for (int64_t start = 0; start < source.size();) {
     ThrowIfInterrupted();
-    const int64_t count = inner > piece ? std::min(piece, inner - start % inner)
-                                        : std::min(kBlockElements / inner * inner, source.size() - start);
+    const int64_t count = inner > piece
+                              ? std::min(piece, inner - start % inner)
+                              : std::min(kBlockElements / inner * inner, source.size() - start);
     const Tensor block = source.Read(start, count);
     size_t slice = start / inner % hashes.size();
     const size_t piece_bytes = piece * source.width();
@@ -93,8 +94,8 @@ std::optional<Moves> FindMoves(const TensorSource& whole, const std::vector<int6
 }
 
 std::string DescribeMoves(Moves moves, std::string_view noun, std::string_view where) {
-  std::string text = fmt::format("should hold {}{}, but holds {}", Numbered(noun, moves.owed), where,
-                                 Numbered(noun, moves.held));
+  std::string text = fmt::format("should hold {}{}, but holds {}", Numbered(noun, moves.owed),
+                                 where, Numbered(noun, moves.held));
   std::sort(moves.owed.begin(), moves.owed.end());
   std::sort(moves.held.begin(), moves.held.end());
   return moves.owed == moves.held ? text + " (permuted)" : text;
@@ -105,8 +106,8 @@ Cause MisplacedParts(const Mismatch& mismatch) {
   constexpr int64_t kPartsMax = 64;
   constexpr int64_t kPartElementsMin = 8;
   const int64_t size = mismatch.actual.size();
-  const int64_t most =
-      std::max({kPartsMax, std::ssize(mismatch.actual.chunks()), std::ssize(mismatch.expected.chunks())});
+  const int64_t most = std::max(
+      {kPartsMax, std::ssize(mismatch.actual.chunks()), std::ssize(mismatch.expected.chunks())});
   for (int64_t parts = 2; parts <= std::min(most, size / kPartElementsMin); ++parts) {
     if (size % parts != 0) continue;
     const std::vector<Extent> extents = RowMajor({parts, size / parts});

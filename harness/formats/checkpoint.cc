@@ -19,7 +19,8 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   const fs::file_status status = fs::status(path, error);
   if (fs::is_directory(status)) return ReadFolder(path, options);
   if (!fs::exists(status)) {
-    if (std::optional<Checkpoint> ranks = ReadRanksByPrefix(path, options)) return *std::move(ranks);
+    if (std::optional<Checkpoint> ranks = ReadRanksByPrefix(path, options))
+      return *std::move(ranks);
   }
   const Container container = Sniff(OpenPart(path));
   if (path.filename() == ".metadata") return ReadDcp({path}, options);

@@ -49,7 +49,7 @@ struct Unreadable {
   std::string what;
 };
 
-enum class Role : uint8_t {
+enum class Standing : uint8_t {
   kState,
   // State that the format's own tools widen to float32 when they consolidate.
   kWidened,
@@ -63,7 +63,7 @@ struct Entry {
   // Nested keys and list indices, joined with dots.
   std::string key;
   std::variant<StoredTensor, DamagedTensor, Literal, Unreadable> content;
-  Role role = Role::kState;
+  Standing standing = Standing::kState;
 
   const StoredTensor* tensor() const { return std::get_if<StoredTensor>(&content); }
   const Literal* literal() const { return std::get_if<Literal>(&content); }
@@ -94,7 +94,8 @@ struct ReadOptions {
   bool dequantize = false;
 };
 
-// Recognises a file or folder by its content, and reads all but the tensors' values. Throws BadFile.
+// Recognises a file or folder by its content, and reads all but the tensors' values. Throws
+// BadFile.
 Checkpoint OpenCheckpoint(const fs::path& path, const ReadOptions& options);
 
 // Runs `read`, and adds `key` to any BadInput that names no file yet.

@@ -6,11 +6,11 @@ namespace shardcheck {
 namespace {
 
 bool BoxBefore(const Chunk& a, const Chunk& b) {
-  return std::lexicographical_compare(
-      a.extents.begin(), a.extents.end(), b.extents.begin(), b.extents.end(),
-      [](const Extent& x, const Extent& y) {
-        return std::tie(x.start, x.size) < std::tie(y.start, y.size);
-      });
+  return std::lexicographical_compare(a.extents.begin(), a.extents.end(), b.extents.begin(),
+                                      b.extents.end(), [](const Extent& x, const Extent& y) {
+                                        return std::tie(x.start, x.size) <
+                                               std::tie(y.start, y.size);
+                                      });
 }
 
 // Looks for an element that no box holds, or that two do, by sweeping one dimension at a time.

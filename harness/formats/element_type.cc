@@ -79,8 +79,8 @@ void RequireShape(DType dtype, const Shape& shape) {
   Shape filled = shape;
   std::replace(filled.begin(), filled.end(), int64_t{0}, int64_t{1});
   if (ByteCount(dtype, filled).value_or(INT64_MAX) > kTensorBytesMax) {
-    throw BadInput(fmt::format("the shape {} is negative, or overflows the limit of 1 TiB",
-                               Describe(shape)));
+    throw BadInput(
+        fmt::format("the shape {} is negative, or overflows the limit of 1 TiB", Describe(shape)));
   }
 }
 

@@ -23,8 +23,9 @@ std::vector<NumberInName> NumbersIn(std::string_view name) {
   for (size_t start = name.find_first_of(kDigits); start != std::string_view::npos;) {
     const size_t end = std::min(name.size(), name.find_first_not_of(kDigits, start));
     const std::string_view before = name.substr(0, start);
-    NumberInName number{start, end, 0, before.substr(0, before.find_last_not_of(kSeparators) + 1),
-                        name.substr(std::min(name.size(), name.find_first_not_of(kSeparators, end)))};
+    NumberInName number{
+        start, end, 0, before.substr(0, before.find_last_not_of(kSeparators) + 1),
+        name.substr(std::min(name.size(), name.find_first_not_of(kSeparators, end)))};
     if (std::from_chars(&name[start], name.data() + end, number.value).ec == std::errc()) {
       numbers.push_back(number);
     }
@@ -64,7 +65,8 @@ std::vector<FileSeries> GroupIntoSeries(const fs::path& folder,
     };
     auto number = first_where([](const auto& n) { return n.before.ends_with("rank"); });
     FileSeries series{folder, name, "", number != numbers.end()};
-    if (!series.ranked) number = first_where([](const auto& n) { return n.after.starts_with("of"); });
+    if (!series.ranked)
+      number = first_where([](const auto& n) { return n.after.starts_with("of"); });
     if (number == numbers.end() && !numbers.empty()) --number;
     int64_t value = 0;
     if (number != numbers.end()) {
@@ -79,7 +81,8 @@ std::vector<FileSeries> GroupIntoSeries(const fs::path& folder,
     }
     auto [group, is_new] = by_pattern.try_emplace({series.prefix, series.suffix, false}, series);
     // "rank_1" and "rank_01" are not one file.
-    if (group->second.names.contains(value)) group = by_pattern.try_emplace({name, "", true}, series).first;
+    if (group->second.names.contains(value))
+      group = by_pattern.try_emplace({name, "", true}, series).first;
     group->second.names[value] = name;
   }
   std::vector<FileSeries> all;

@@ -145,7 +145,8 @@ std::optional<Checkpoint> TryZero(const Listing& listing, const ReadOptions& opt
     return ReadZero(model_files, OnlySeries(listing, optimizer).Complete(0), options);
   }
   const fs::path& path = model_files.front();
-  if (Naming(path, [&] { return TorchFile(OpenPart(path)).root().Find("param_shapes").is_none(); })) {
+  if (Naming(path,
+             [&] { return TorchFile(OpenPart(path)).root().Find("param_shapes").is_none(); })) {
     return ReadWholeFile(path, options);
   }
   throw BadInput("its files zero_pp_rank_*_optim_states.pt are missing, and they hold the weights");
@@ -195,7 +196,8 @@ std::optional<Checkpoint> TryLatest(const Listing& listing, const ReadOptions& o
   std::optional<Checkpoint> checkpoint = Naming(step, [&] { return TryZero(List(step), options); });
   if (!checkpoint) return std::nullopt;
   checkpoint->files.push_back(path);
-  if (listing.folders.size() > 1) checkpoint->notes.push_back(fmt::format("`latest` names {}", tag));
+  if (listing.folders.size() > 1)
+    checkpoint->notes.push_back(fmt::format("`latest` names {}", tag));
   return checkpoint;
 }
 

@@ -49,7 +49,8 @@ class FourBitBytes : public ByteSource {
       for (int code = 0; code < kCodes; ++code) {
         values.at(code) = EncodeFloat(static_cast<float>(table_.At(code).real() * scale), info_);
       }
-      for (const int64_t stop = std::min(end, (index / block_ + 1) * block_); index < stop; ++index) {
+      for (const int64_t stop = std::min(end, (index / block_ + 1) * block_); index < stop;
+           ++index) {
         const auto byte = static_cast<uint8_t>(packed.bytes()[(index - packed_start) / 2]);
         std::memcpy(out + (index - start) * width, &values[index % 2 == 0 ? byte >> 4 : byte & 15],
                     width);
@@ -102,7 +103,8 @@ BlockScales TwoLevelScales(const TensorSource& fine, const TensorSource& coarse,
                            const std::function<double(double, double)>& combine) {
   return [=](int64_t first, int64_t count) {
     const Tensor own = fine.Read(first, count);
-    const Tensor shared = coarse.Read(first / group, (first + count - 1) / group - first / group + 1);
+    const Tensor shared =
+        coarse.Read(first / group, (first + count - 1) / group - first / group + 1);
     std::vector<double> scales(count);
     for (int64_t i = 0; i < count; ++i) {
       scales[i] = combine(own.At(i).real(), shared.At((first + i) / group - first / group).real());

@@ -89,7 +89,8 @@ std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions)
   if (const Pickled coordinate = mesh.At("_coordinate_on_dim"); !coordinate.is_none()) {
     layout.coordinate = coordinate.Ints();
     if (!std::equal(layout.coordinate->begin(), layout.coordinate->end(), layout.mesh.begin(),
-                    layout.mesh.end(), [](int64_t i, int64_t size) { return i >= 0 && i < size; })) {
+                    layout.mesh.end(),
+                    [](int64_t i, int64_t size) { return i >= 0 && i < size; })) {
       throw BadInput(fmt::format("its rank is outside its mesh {}", Describe(layout.mesh)));
     }
   }

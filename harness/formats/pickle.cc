@@ -123,7 +123,8 @@ std::vector<Pickled> Pickle::PersistentIds() const {
 
 bool Pickle::Mentions(std::string_view leaf) const {
   for (uint32_t id = 0; id < nodes_.size(); ++id) {
-    if (nodes_[id].type == Pickled::Type::kGlobal && Pickled(this, id << 1).Named(leaf)) return true;
+    if (nodes_[id].type == Pickled::Type::kGlobal && Pickled(this, id << 1).Named(leaf))
+      return true;
   }
   return false;
 }

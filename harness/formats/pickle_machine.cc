@@ -351,7 +351,8 @@ class PickleMachine {
         return Call(PopMany(2));
       case 0x92:  // NEWOBJ_EX
         return Call(PopMany(3));
-      case 'b': {  // BUILD. On a dict it sets attributes, such as `_metadata`, which are no entries.
+      case 'b': {  // BUILD. On a dict it sets attributes, such as `_metadata`, which are no
+                   // entries.
         const Word state = Pop();
         if (View(Top()).is(Type::kDict)) return true;
         if (!View(Top()).is(Type::kObject)) Malformed();

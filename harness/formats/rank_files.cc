@@ -37,8 +37,7 @@ void RequireWholeMesh(const RankFiles& files, const RankedEntry& entry) {
     const int earlier = std::exchange(holder[entry.positions[i]], entry.locals[i].rank);
     places += earlier < 0 ? 1 : 0;
     if (earlier < 0 || !twice.empty()) continue;
-    twice = fmt::format("; {} and {} hold the same place",
-                        files.paths[earlier].filename().string(),
+    twice = fmt::format("; {} and {} hold the same place", files.paths[earlier].filename().string(),
                         files.paths[entry.locals[i].rank].filename().string());
   }
   if (places == ranks) return;
@@ -57,7 +56,8 @@ void RequireSameKeys(const RankFiles& files, const std::deque<RankedEntry>& entr
     if (!staged) break;
   }
   for (const RankedEntry& entry : entries) {
-    if (staged || entry.role == Role::kAuxiliary || entry.files >= std::ssize(files.paths)) continue;
+    if (staged || entry.standing == Standing::kAuxiliary || entry.files >= std::ssize(files.paths))
+      continue;
     throw BadInput(fmt::format(
         "only {} of the {} files like {} have '{}': are they from two different saves?",
         entry.files, files.paths.size(), files.paths.front().filename().string(), entry.key));
@@ -72,9 +72,10 @@ int RankOfFile(const RankFiles& files, const TorchFile& file, int index, std::se
     RefuseMissingRanks(files, fmt::format("{} ranks saved it", place->world));
   }
   if (place->world != std::ssize(files.paths) || !seen.insert(place->rank).second) {
-    throw BadInput(fmt::format(
-        "it is rank {} of {}, which does not fit the other files: are they from two different saves?",
-        place->rank, place->world));
+    throw BadInput(
+        fmt::format("it is rank {} of {}, which does not fit the other files: are they from two "
+                    "different saves?",
+                    place->rank, place->world));
   }
   return place->rank;
 }

@@ -100,7 +100,7 @@ Entry CombineTensor(RankedEntry& entry) {
 
 RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
                             const StateWalker::Leaf& leaf) const {
-  RankedEntry entry{leaf.key, leaf.role};
+  RankedEntry entry{leaf.key, leaf.standing};
   const std::optional<TensorCall> call = AsTensorCall(leaf.value);
   if (call && call->is_distributed() && !leaf.class_only) {
     ForKey(leaf.key, [&] {
@@ -152,8 +152,8 @@ void RankState::Merge(RankedEntry entry, int rank) {
   if (merged.form == Form::kUnreadable) return;
   const bool dissents = entry.literal.text != merged.literal.text;
   if (entry.form != merged.form || entry.type != merged.type || entry.shape != merged.shape ||
-      (entry.spec && (entry.spec->layout != merged.spec->layout ||
-                      entry.spec->order != merged.spec->order)) ||
+      (entry.spec &&
+       (entry.spec->layout != merged.spec->layout || entry.spec->order != merged.spec->order)) ||
       (dissents && CountsProgress(entry.key))) {
     throw BadInput(
         fmt::format("'{}' is {} here, but {} in an earlier rank's file: are they from two "
@@ -166,12 +166,12 @@ void RankState::Merge(RankedEntry entry, int rank) {
 }
 
 Entry Combine(RankedEntry entry) {
-  if (entry.form == Form::kLiteral) return {entry.key, std::move(entry.literal), entry.role};
+  if (entry.form == Form::kLiteral) return {entry.key, std::move(entry.literal), entry.standing};
   if (entry.form == Form::kUnreadable) {
-    return {entry.key, Unreadable{entry.literal.text}, entry.role};
+    return {entry.key, Unreadable{entry.literal.text}, entry.standing};
   }
   Entry combined = CombineTensor(entry);
-  combined.role = entry.role;
+  combined.standing = entry.standing;
   return combined;
 }
 

@@ -15,7 +15,7 @@ struct RankedEntry {
   enum class Form : uint8_t { kPlain, kOnMesh, kBoxes, kLiteral, kUnreadable };
 
   std::string key;
-  Role role = Role::kState;
+  Standing standing = Standing::kState;
   Form form = Form::kPlain;
   // A tensor's; the shape is the whole's, which for a plain tensor is each rank's.
   const ElementType* type = nullptr;

@@ -21,8 +21,9 @@ int64_t HeaderSize(std::string_view start, int64_t file_size) {
   uint64_t size = 0;
   std::memcpy(&size, start.data(), kLengthBytes);
   if (size > static_cast<uint64_t>(file_size - kLengthBytes)) {
-    throw BadInput(fmt::format("it is cut short or damaged: its header claims {} bytes, but {} follow",
-                               size, file_size - kLengthBytes));
+    throw BadInput(
+        fmt::format("it is cut short or damaged: its header claims {} bytes, but {} follow", size,
+                    file_size - kLengthBytes));
   }
   if (size > kHeaderBytesMax) {
     throw BadInput(fmt::format("its header is over the limit of {} bytes", kHeaderBytesMax));

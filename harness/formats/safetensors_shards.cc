@@ -99,8 +99,8 @@ void RequireEveryPart(const std::vector<fs::path>& paths) {
   }
   for (int part = 1; part <= parts; ++part) {
     if (seen.contains(part)) continue;
-    throw BadInput(fmt::format("the files shard-*-model-{:05}-of-{:05}.safetensors are missing",
-                               part, parts));
+    throw BadInput(
+        fmt::format("the files shard-*-model-{:05}-of-{:05}.safetensors are missing", part, parts));
   }
 }
 

@@ -50,92 +50,92 @@ StateWalker::Holds StateWalker::Classify(Pickled value, int depth) {
 void StateWalker::Walk(const std::string& key, Pickled value,
                        const std::function<void(Leaf)>& visit) {
   visit_ = &visit;
-  Descend(key, value, Role::kState);
+  Descend(key, value, Standing::kState);
 }
 
-void StateWalker::Descend(const std::string& key, Pickled value, Role role) {
+void StateWalker::Descend(const std::string& key, Pickled value, Standing standing) {
   constexpr int64_t kBytesPerKey = 64;
   key_bytes_left_ -= kBytesPerKey + std::ssize(key);
   if (key_bytes_left_ < 0) throw BadInput("its pickle expands to far more keys than its size");
   if (open_.size() > kNestingMax) RefuseNesting();
   if (Classify(value, 0) == Holds::kScalars || value.is(Pickled::Type::kPersistentId)) {
-    return (*visit_)({key, value, role});
+    return (*visit_)({key, value, standing});
   }
   // What a cycle leads back to is already being listed.
   if (std::find(open_.begin(), open_.end(), value.id()) != open_.end()) {
-    return (*visit_)({key, value, role, true});
+    return (*visit_)({key, value, standing, true});
   }
   open_.push_back(value.id());
   if (const std::optional<TensorCall> call = AsTensorCall(value)) {
-    DescendTensor(key, value, *call, role);
+    DescendTensor(key, value, *call, standing);
   } else if (value.is(Pickled::Type::kObject)) {
-    DescendObject(key, value, role);
+    DescendObject(key, value, standing);
   } else {
-    DescendItems(key, value, role);
+    DescendItems(key, value, standing);
   }
   open_.pop_back();
 }
 
-void StateWalker::DescendItems(const std::string& key, Pickled container, Role role) {
+void StateWalker::DescendItems(const std::string& key, Pickled container, Standing standing) {
   for (size_t i = 0; i < container.size(); ++i) {
     if (!container.is(Pickled::Type::kDict)) {
-      Descend(Dotted(key, std::to_string(i)), container[i], role);
+      Descend(Dotted(key, std::to_string(i)), container[i], standing);
     } else if (container.Key(i).is(Pickled::Type::kText)) {
-      Descend(Dotted(key, container.Key(i).Text()), container.Value(i), role);
+      Descend(Dotted(key, container.Key(i).Text()), container.Value(i), standing);
     } else {
       const auto spelt = speller_.Spell(container.Key(i));
       const auto* literal = std::get_if<Literal>(&spelt);
       const std::string part = literal != nullptr ? literal->text : fmt::format("<key {}>", i);
-      Descend(Dotted(key, part), container.Value(i), role);
+      Descend(Dotted(key, part), container.Value(i), standing);
     }
   }
 }
 
-void StateWalker::DescendAttributes(const std::string& key, Pickled state, Role role) {
+void StateWalker::DescendAttributes(const std::string& key, Pickled state, Standing standing) {
   const auto is_attributes = [](Pickled part) {
     return part.is_none() || part.is(Pickled::Type::kDict);
   };
   if (state.is(Pickled::Type::kTuple) && state.size() == 2 && is_attributes(state[0]) &&
       is_attributes(state[1])) {
-    DescendAttributes(key, state[0], role);
-    DescendAttributes(key, state[1], role);
+    DescendAttributes(key, state[0], standing);
+    DescendAttributes(key, state[1], standing);
   } else if (!is_attributes(state)) {
-    Descend(Dotted(key, "__state__"), state, role);
+    Descend(Dotted(key, "__state__"), state, standing);
   } else if (state.Find("_modules").is(Pickled::Type::kDict)) {
     // A whole nn.Module: its tensors get the keys of its state dict.
     for (size_t i = 0; i < state.size(); ++i) {
       const std::string_view name = state.Key(i).Text();
       const bool is_state = name == "_parameters" || name == "_buffers" || name == "_modules";
       Descend(is_state ? key : Dotted(key, name), state.Value(i),
-              is_state ? role : Role::kAuxiliary);
+              is_state ? standing : Standing::kAuxiliary);
     }
   } else if (!state.is_none()) {
-    DescendItems(key, state, role);
+    DescendItems(key, state, standing);
   }
 }
 
 void StateWalker::DescendTensor(const std::string& key, Pickled value, const TensorCall& call,
-                                Role role) {
+                                Standing standing) {
   const bool dequantized = options_.dequantize && call.subclass == "NF4Tensor";
   if (call.is_wrapper() && !call.is_distributed() && !dequantized) {
-    (*visit_)({key, value, role == Role::kState ? Role::kSubclass : role, true});
-    DescendAttributes(key, call.state.value(), role);
+    (*visit_)({key, value, standing == Standing::kState ? Standing::kSubclass : standing, true});
+    DescendAttributes(key, call.state.value(), standing);
     return;
   }
-  (*visit_)({key, value, role});
-  if (call.state && !call.is_wrapper()) DescendAttributes(key, *call.state, Role::kAuxiliary);
+  (*visit_)({key, value, standing});
+  if (call.state && !call.is_wrapper()) DescendAttributes(key, *call.state, Standing::kAuxiliary);
 }
 
-void StateWalker::DescendObject(const std::string& key, Pickled object, Role role) {
+void StateWalker::DescendObject(const std::string& key, Pickled object, Standing standing) {
   // A subclass of dict or list is its items.
   const bool has_items = !object.Pairs().is_none() || !object.Appended().is_none();
-  if (!has_items) (*visit_)({Dotted(key, "__class__"), object, Role::kAuxiliary, true});
-  DescendItems(key, object.Arguments(), role);
+  if (!has_items) (*visit_)({Dotted(key, "__class__"), object, Standing::kAuxiliary, true});
+  DescendItems(key, object.Arguments(), standing);
   for (const Pickled items : {object.Pairs(), object.Appended()}) {
-    if (!items.is_none()) DescendItems(key, items, role);
+    if (!items.is_none()) DescendItems(key, items, standing);
   }
   DescendAttributes(has_items ? Dotted(key, "__dict__") : key, object.State(),
-                    has_items ? Role::kAuxiliary : role);
+                    has_items ? Standing::kAuxiliary : standing);
 }
 
 StateWalker::Content StateWalker::Read(const Leaf& leaf) {
@@ -159,23 +159,23 @@ StateWalker::Content StateWalker::Read(const Leaf& leaf) {
 }
 
 void StateWalker::AddTo(Checkpoint& checkpoint, const std::string& key, Pickled value, int rank,
-                        Role role) {
+                        Standing standing) {
   Walk(key, value, [&](Leaf leaf) {
     Content content = Read(leaf);
     if (auto* tensor = std::get_if<DenseTensor>(&content)) tensor->chunk.rank = rank;
     checkpoint.Add(WholeEntry(std::move(leaf.key), std::move(content),
-                              leaf.role == Role::kState ? role : leaf.role));
+                              leaf.standing == Standing::kState ? standing : leaf.standing));
   });
 }
 
-Entry WholeEntry(std::string key, StateWalker::Content content, Role role) {
+Entry WholeEntry(std::string key, StateWalker::Content content, Standing standing) {
   if (const auto* tensor = std::get_if<DenseTensor>(&content)) {
-    return {std::move(key), StoredTensor{tensor->type, {tensor->Source()}}, role};
+    return {std::move(key), StoredTensor{tensor->type, {tensor->Source()}}, standing};
   }
   if (auto* literal = std::get_if<Literal>(&content)) {
-    return {std::move(key), std::move(*literal), role};
+    return {std::move(key), std::move(*literal), standing};
   }
-  return {std::move(key), std::get<Unreadable>(std::move(content)), role};
+  return {std::move(key), std::get<Unreadable>(std::move(content)), standing};
 }
 
 }  // namespace shardcheck

@@ -18,7 +18,7 @@ class StateWalker {
   struct Leaf {
     std::string key;
     Pickled value;
-    Role role;
+    Standing standing;
     // Whether only the object's class is meant; its parts are other leaves.
     bool class_only = false;
   };
@@ -31,17 +31,18 @@ class StateWalker {
   Content Read(const Leaf& leaf);
   // Both steps, for a value that is whole in this file.
   void AddTo(Checkpoint& checkpoint, const std::string& key, Pickled value, int rank = -1,
-             Role role = Role::kState);
+             Standing standing = Standing::kState);
 
  private:
   enum class Holds : uint8_t { kUnknown, kScalars, kDict, kTensor };
 
   Holds Classify(Pickled value, int depth);
-  void Descend(const std::string& key, Pickled value, Role role);
-  void DescendItems(const std::string& key, Pickled container, Role role);
-  void DescendAttributes(const std::string& key, Pickled state, Role role);
-  void DescendTensor(const std::string& key, Pickled value, const TensorCall& call, Role role);
-  void DescendObject(const std::string& key, Pickled object, Role role);
+  void Descend(const std::string& key, Pickled value, Standing standing);
+  void DescendItems(const std::string& key, Pickled container, Standing standing);
+  void DescendAttributes(const std::string& key, Pickled state, Standing standing);
+  void DescendTensor(const std::string& key, Pickled value, const TensorCall& call,
+                     Standing standing);
+  void DescendObject(const std::string& key, Pickled object, Standing standing);
 
   const TorchFile& file_;
   ReadOptions options_;
@@ -55,6 +56,6 @@ class StateWalker {
 };
 
 // The entry for content that is whole in one file.
-Entry WholeEntry(std::string key, StateWalker::Content content, Role role);
+Entry WholeEntry(std::string key, StateWalker::Content content, Standing standing);
 
 }  // namespace shardcheck

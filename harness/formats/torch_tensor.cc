@@ -58,9 +58,9 @@ DenseTensor ViewStorage(const FileRange& storage, const ElementType& type, int64
     chunk.extents[dim].stride = strides[dim];
   }
   if (negative || last >= storage.size / width) {
-    throw BadInput(fmt::format(
-        "its shape {}, strides {} and offset {} overflow a storage of {} values", Describe(shape),
-        Describe(strides), offset, storage.size / width));
+    throw BadInput(
+        fmt::format("its shape {}, strides {} and offset {} overflow a storage of {} values",
+                    Describe(shape), Describe(strides), offset, storage.size / width));
   }
   chunk.offset_bytes += offset * width;
   return {&type, std::move(shape), std::move(chunk)};
@@ -152,7 +152,8 @@ std::variant<DenseTensor, Unreadable> ReadTensor(const TorchFile& file, Pickled 
   if (call->is_wrapper()) return Unreadable{fmt::format("a nested {}", call->subclass)};
   if (function == "_rebuild_sparse_tensor") return Unreadable{"a sparse tensor"};
   if (function == "_rebuild_qtensor") return Unreadable{"a quantised tensor"};
-  if (function == "_rebuild_meta_tensor_no_storage") return Unreadable{"a meta tensor, with no data"};
+  if (function == "_rebuild_meta_tensor_no_storage")
+    return Unreadable{"a meta tensor, with no data"};
   if (function == "_rebuild_device_tensor_from_cpu_tensor") {
     // XLA and other devices without storages save a copy, which is never such a call itself.
     const std::optional<TensorCall> copy = AsTensorCall(call->arguments[0]);

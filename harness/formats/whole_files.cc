@@ -25,9 +25,10 @@ Checkpoint ReadSafetensorsFile(const fs::path& path, const FileRange& range) {
   for (SafetensorsEntry& entry : header.entries) {
     StateWalker::Content content = Unreadable{"a tensor of the unknown dtype " + entry.dtype_name};
     if (entry.type != nullptr) {
-      content = DenseTensor{entry.type, entry.shape, {range.file, entry.begin, RowMajor(entry.shape)}};
+      content =
+          DenseTensor{entry.type, entry.shape, {range.file, entry.begin, RowMajor(entry.shape)}};
     }
-    checkpoint.Add(WholeEntry(std::move(entry.key), std::move(content), Role::kState));
+    checkpoint.Add(WholeEntry(std::move(entry.key), std::move(content), Standing::kState));
   }
   return checkpoint;
 }
@@ -87,8 +88,9 @@ Checkpoint ReadWholeFile(const fs::path& path, const ReadOptions& options) {
     if (container == Container::kPickle) {
       throw BadInput("it is a bare pickle or is cut short; torch.save did not write it so");
     }
-    throw BadInput("it is no checkpoint, or is cut short: it starts as neither safetensors nor "
-                   "torch.save does");
+    throw BadInput(
+        "it is no checkpoint, or is cut short: it starts as neither safetensors nor "
+        "torch.save does");
   });
   if (!checkpoint) return ReadRankFiles({{path}, "", true}, options);
   checkpoint->files = {path};

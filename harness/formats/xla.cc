@@ -139,7 +139,8 @@ void XlaPlan::Consolidate(std::deque<RankedEntry>& entries, Checkpoint& checkpoi
       dot = key.find('.', dot + 1);
     }
     if (parameter != parameters_.end()) {
-      ForKey(key, [&] { AddParameter(key.substr(0, start), parameter->second, entry, checkpoint); });
+      ForKey(key,
+             [&] { AddParameter(key.substr(0, start), parameter->second, entry, checkpoint); });
     } else if (key.find("_fsdp_shard") != std::string::npos && entry.type != nullptr) {
       throw BadInput(fmt::format("its shard_metadata does not describe '{}'", key));
     } else if (IsOptimizerShard(entry)) {

@@ -78,7 +78,8 @@ class ZeroReader {
     }
     const Pickled fragments = root.Find("frozen_param_fragments");
     for (size_t i = 0; !fragments.is_none() && i < fragments.size(); ++i) {
-      Append(frozen_[std::string(fragments.Key(i).Text())], file, fragments.Value(i), 0, rank, true);
+      Append(frozen_[std::string(fragments.Key(i).Text())], file, fragments.Value(i), 0, rank,
+             true);
     }
   }
 
@@ -86,7 +87,7 @@ class ZeroReader {
   Checkpoint Finish(const TorchFile& file) {
     const Pickled root = file.root();
     for (RankedEntry& buffer : repeated_.entries()) {
-      buffer.role = Role::kWidened;
+      buffer.standing = Standing::kWidened;
       checkpoint_.Add(Combine(std::move(buffer)));
     }
     AddFrozen(root.Find("frozen_param_shapes"));
@@ -97,13 +98,14 @@ class ZeroReader {
       if (moment.parts == weights_.parts) AddTrainable(root.At("param_shapes"), moment, name);
     }
     for (RankedEntry& counter : counters_.entries()) {
-      counter.role = Role::kAuxiliary;
+      counter.standing = Standing::kAuxiliary;
       checkpoint_.Add(Combine(std::move(counter)));
     }
     for (const char* name : {"global_samples", "skipped_steps", "lr_scheduler"}) {
       if (root.Find(name).is_none()) continue;
       StateWalker(file, options_)
-          .AddTo(checkpoint_, fmt::format("deepspeed.{}", name), root.At(name), 0, Role::kAuxiliary);
+          .AddTo(checkpoint_, fmt::format("deepspeed.{}", name), root.At(name), 0,
+                 Standing::kAuxiliary);
     }
     const Pickled version = root.Find("ds_version");
     checkpoint_.format = fmt::format("deepspeed-zero{}", stage_);
@@ -177,7 +179,8 @@ class ZeroReader {
       RequireShape(state.type->dtype, shape);
       std::vector<Chunk> chunks;
       ForKey(key, [&] {
-        state.buffers[0].Slice(0, ElementCount(shape), 0, Info(state.type->dtype).size_bytes, chunks);
+        state.buffers[0].Slice(0, ElementCount(shape), 0, Info(state.type->dtype).size_bytes,
+                               chunks);
       });
       checkpoint_.Add(Cover(key, *state.type, shape, std::move(chunks), "frozen"));
     }
@@ -219,7 +222,7 @@ class ZeroReader {
         if (stage_ < 3 && index < paddings_.size()) offset += paddings_[index];
         if (!moment.empty()) key = fmt::format("deepspeed.optimizer.{}.{}", key, moment);
         Entry entry = Cover(key, *state.type, shape, std::move(chunks), "part of a flat group");
-        entry.role = moment.empty() ? Role::kState : Role::kAuxiliary;
+        entry.standing = moment.empty() ? Standing::kState : Standing::kAuxiliary;
         checkpoint_.Add(std::move(entry));
       }
       if (stage_ < 3 && moment.empty()) RequireUsedUp(state.buffers[group], offset, 2 * world_);
@@ -263,7 +266,7 @@ class ZeroReader {
         checkpoint_.notes.push_back(
             fmt::format("the model has '{}', but DeepSpeed saved no values or tie for it", key));
       } else {
-        walker.AddTo(checkpoint_, key, module.Value(i), 0, Role::kAuxiliary);
+        walker.AddTo(checkpoint_, key, module.Value(i), 0, Standing::kAuxiliary);
       }
     }
   }

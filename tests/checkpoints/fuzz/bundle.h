@@ -23,7 +23,8 @@ inline std::string ZipOfPickle(std::string_view pickle) {
   return bytes + ZipDirectory(entries, end);
 }
 
-// A fuzzer's input is a folder: each file is "\n#file NAME\n" and its bytes. A name that starts with
+// A fuzzer's input is a folder: each file is "\n#file NAME\n" and its bytes. A name that starts
+// with
 // '@' marks a bare pickle to put in a zip, so that mutations may change its length.
 inline void Unbundle(std::string_view bundle, const fs::path& folder) {
   constexpr std::string_view kMark = "\n#file ";

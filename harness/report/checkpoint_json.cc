@@ -1,0 +1,109 @@
+#include "harness/base/embedded.h"
+#include "harness/report/checkpoint_report.h"
+#include "harness/report/json_report.h"
+
+namespace shardcheck {
+namespace {
+
+Json EncodeKeyFinding(const KeyFinding& finding) {
+  Json encoded = Json::object();
+  encoded["kind"] = finding.kind;
+  encoded["keys"] = finding.keys;
+  encoded["ranks"] = finding.ranks;
+  encoded["message"] = finding.message;
+  if (!finding.cause.empty()) encoded["cause"] = finding.cause;
+  if (!finding.values) return encoded;
+  const ValueErrors& values = *finding.values;
+  encoded["differing"] = values.errors.count;
+  encoded["total"] = ElementCount(values.shape);
+  for (const auto& [name, worst] : {std::pair("absolute", values.errors.absolute),
+                                    {"relative", values.errors.relative},
+                                    {"ulp", values.errors.ulp}}) {
+    encoded[name]["error"] = worst.error;
+    encoded[name]["index"] = Unravel(worst.index, values.shape);
+  }
+  encoded["expected_file"] = values.expected_file;
+  encoded["actual_file"] = values.actual_file;
+  return encoded;
+}
+
+Json EncodeInspected(const Checkpoint& checkpoint, const Inspection& inspection, size_t index) {
+  const Entry& entry = checkpoint.entries[index];
+  Json encoded = Json::object();
+  encoded["key"] = entry.key;
+  if (const Literal* literal = entry.literal()) encoded["value"] = literal->text;
+  if (const auto* other = std::get_if<Unreadable>(&entry.content))
+    encoded["unreadable"] = other->what;
+  if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
+    encoded["dtype"] = damaged->type->name;
+    encoded["shape"] = damaged->shape;
+    encoded["damage"] = damaged->problem;
+  }
+  const StoredTensor* tensor = entry.tensor();
+  if (tensor == nullptr) return encoded;
+  encoded["dtype"] = tensor->type->name;
+  encoded["shape"] = tensor->values().shape();
+  encoded["layout"] = DescribeSharding(*tensor);
+  encoded["shards"] = tensor->values().chunks().size();
+  encoded["replicas"] = tensor->copies.size();
+  if (inspection.ties[index] != index) {
+    encoded["tied_to"] = checkpoint.entries[inspection.ties[index]].key;
+  }
+  if (!inspection.non_finite.empty()) {
+    encoded["nan"] = inspection.non_finite[index].nan;
+    encoded["inf"] = inspection.non_finite[index].infinite;
+  }
+  return encoded;
+}
+
+Json EncodeHead(const CheckpointRun& run) {
+  Json head = Json::object();
+  head["format"] = kReportFormat;
+  head["shardcheck"] = Version();
+  head["verdict"] = run.VerdictName();
+  head["seconds"] = run.seconds;
+  if (!run.error.empty()) head["error"] = run.error;
+  for (const CheckpointSummary& input : run.inputs) {
+    Json& encoded = head[input.label];
+    encoded["path"] = input.path;
+    encoded["format"] = input.format;
+    encoded["writer"] = input.writer;
+    encoded["world"] = input.world;
+    encoded["keys"] = input.keys;
+    encoded["notes"] = input.notes;
+  }
+  if (!run.output.empty()) head["output"] = run.output;
+  head["tensors"] = run.result.tensors;
+  head["values"] = run.result.values;
+  head["bytes"] = run.result.bytes;
+  head["tolerance_used"] = run.result.tolerance_used;
+  head["notes"] = run.result.notes;
+  head["unchecked"] = run.Gaps();
+  return head;
+}
+
+}  // namespace
+
+std::string CheckpointJson(const CheckpointRun& run) {
+  std::string text = Dump(EncodeHead(run), 1);
+  text.erase(text.rfind('\n'));
+  const auto list = [&](const char* name, size_t count, const std::function<Json(size_t)>& item) {
+    text += fmt::format(",\n \"{}\": [", name);
+    for (size_t i = 0; i < count; ++i) text += (i == 0 ? "\n  " : ",\n  ") + Dump(item(i));
+    text += count == 0 ? "]" : "\n ]";
+  };
+  const CheckpointResult& result = run.result;
+  list("findings", result.findings.size(),
+       [&](size_t i) { return EncodeKeyFinding(result.findings[i]); });
+  list("left_out", result.left_out.size(), [&](size_t i) {
+    return Json{{"key", result.left_out[i].key}, {"reason", result.left_out[i].reason}};
+  });
+  if (run.inspected) {
+    list("entries", run.inspected->entries.size(),
+         [&](size_t i) { return EncodeInspected(*run.inspected, run.inspection, i); });
+  }
+  text += "\n}\n";
+  return text;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/checkpoints/inspect.h"
+#include "harness/checkpoints/result.h"
+#include "harness/report/run_result.h"
+
+namespace shardcheck {
+
+// What is said of a checkpoint as a whole.
+struct CheckpointSummary {
+  // "expected", "actual" or "checkpoint".
+  std::string label;
+  std::string path;
+  std::string format;
+  std::string writer;
+  int world;
+  int64_t keys;
+  int64_t files;
+  std::vector<std::string> notes;
+};
+
+CheckpointSummary Summarize(std::string label, const Checkpoint& checkpoint);
+
+// What one checkpoint command came to. Both renderers read this.
+struct CheckpointRun {
+  // What was done to the tensors: "compared", "checked" or "written".
+  std::string verb;
+  std::vector<CheckpointSummary> inputs;
+  CheckpointResult result;
+  // For `inspect`.
+  std::optional<Checkpoint> inspected;
+  Inspection inspection;
+  // For `consolidate`, once it is there.
+  std::string output;
+  // Bad input that ended the command, or empty.
+  std::string error;
+  bool interrupted = false;
+  double seconds = 0;
+
+  // Every reason why a run without findings is not a pass.
+  std::vector<std::string> Gaps() const;
+  ExitCode Exit() const;
+  std::string VerdictName() const;
+};
+
+// Long lists are cut short unless `in_full`. Users' text is made printable.
+std::string RenderCheckpointRun(const CheckpointRun& run, bool in_full, bool colour);
+
+// One item of a list to a line. It is never a document in memory, since it may list a million keys.
+std::string CheckpointJson(const CheckpointRun& run);
+
+}  // namespace shardcheck
