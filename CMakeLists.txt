@@ -58,3 +58,6 @@ if(BUILD_TESTING)
   add_subdirectory(tests)
   add_subdirectory(tests/checkpoints)
 endif()
+
+add_executable(read_and_memcmp benchmarks/read_and_memcmp.cc)
+target_link_libraries(read_and_memcmp PRIVATE Threads::Threads)

@@ -21,6 +21,12 @@ TEST(CommandLine, OptionsDoNotSwallowTargets) {
   EXPECT_EQ(options.seed, 9U);
 }
 
+TEST(CommandLine, LeadingZerosAreNotOctal) {
+  const Options options = ParseLine("run a.py --cases 010 --seed 08");
+  EXPECT_EQ(options.cases.value(), 10);
+  EXPECT_EQ(options.seed, 8U);
+}
+
 TEST(CommandLine, AListGivenTwiceHasBoth) {
   EXPECT_EQ(ParseLine("run a.py --require cuda --require split").requirements, "cuda,split");
 }

@@ -58,9 +58,9 @@ void RequireSameKeys(const RankFiles& files, const std::deque<RankedEntry>& entr
   for (const RankedEntry& entry : entries) {
     if (staged || entry.standing == Standing::kAuxiliary || entry.files >= std::ssize(files.paths))
       continue;
-    throw BadInput(fmt::format(
-        "only {} of the {} files like {} have '{}': are they from two different saves?",
-        entry.files, files.paths.size(), files.paths.front().filename().string(), entry.key));
+    throw BadFile(files.paths[entry.first_lacking],
+                  fmt::format("it lacks '{}', which {} has: are they from two different saves?",
+                              entry.key, files.paths[entry.first_rank].filename().string()));
   }
 }
 

@@ -142,11 +142,14 @@ void RankState::Merge(RankedEntry entry, int rank) {
   RankedEntry& merged = known == by_key_.end() ? entries_.emplace_back() : *known->second;
   if (known == by_key_.end()) {
     merged = std::move(entry);
+    merged.first_rank = rank;
+    merged.first_lacking = rank == 0 ? 1 : 0;
     merged.files = 1;
     by_key_.emplace(merged.key, &merged);
     return;
   }
   ++merged.files;
+  if (rank == merged.first_lacking) ++merged.first_lacking;
   if (entry.form == Form::kUnreadable) merged.literal = entry.literal;
   if (entry.form == Form::kUnreadable) merged.form = entry.form;
   if (merged.form == Form::kUnreadable) return;

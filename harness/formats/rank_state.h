@@ -28,6 +28,9 @@ struct RankedEntry {
   std::vector<int> positions;
   // For kLiteral, the value. For kUnreadable, its text says what it is.
   Literal literal;
+  // The first rank that has it, and the lowest that does not, if files come in rank order.
+  int first_rank = 0;
+  int first_lacking = 0;
   int files = 0;
 };
 

@@ -59,7 +59,7 @@ TEST(Safetensors, RefusesAHeaderThatIsNoObject) {
 }
 
 TEST(Safetensors, RefusesDeepNesting) {
-  EXPECT_REFUSED("deep", DecodeByHand(std::string(99, '['), ""));
+  EXPECT_REFUSED("deep", DecodeByHand("{\"w\":" + std::string(200, '['), ""));
 }
 
 TEST(Safetensors, RefusesAMissingField) {
@@ -80,6 +80,16 @@ TEST(Safetensors, RefusesAShapeThatIsWrongNegativeOrOverflows) {
   for (const char* shape : {"[2]", "[-1,0]", "[4294967296,4294967296]"}) {
     EXPECT_REFUSED("'w'", DecodeByHand(HeaderOfW("U8", shape, "[0,0]"), "")) << shape;
   }
+}
+
+TEST(Safetensors, RefusesFractions) {
+  EXPECT_REFUSED("whole number", DecodeByHand(HeaderOfW("U8", "[1.5]", "[0,1]"), "a"));
+  EXPECT_REFUSED("whole number", DecodeByHand(HeaderOfW("U8", "[1]", "[0.5,1.5]"), "a"));
+}
+
+TEST(Safetensors, RefusesAKeyGivenTwice) {
+  const std::string header = HeaderOfW("U8", "[0]", "[0,0]");
+  EXPECT_REFUSED("twice", DecodeByHand(header.substr(0, header.size() - 1) + "," + &header[1], ""));
 }
 
 TEST(Safetensors, RefusesBytesThatNoTensorOwns) {

@@ -106,7 +106,9 @@ def rank_main(rank, store, root):
     dcp.save(stepped, storage_writer=dcp.FileSystemWriter(path, _extensions=[ZStandard()]))
     path = sample("dcp-safetensors", "HuggingFaceStorageWriter")
     dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(str(path), save_distributed=True))
-    torch.save(stepped, sample("ranks-dtensor", "torch.save") / f"model_world_size_4_rank_{rank}.pt")
+    torch.save(
+        stepped, sample("ranks-dtensor", "torch.save") / f"model_world_size_4_rank_{rank}.pt"
+    )
     rows = {0: slice(2, 5), 3: slice(0, 2)}.get(rank)
     shards = []
     if rows:

@@ -37,7 +37,14 @@ def make(folder, world, key, options):
     (folder / "ckpt").mkdir(parents=True, exist_ok=True)
     paths = [folder / f"ckpt/checkpoint_rank-{r:08}-of-{world:08}.pth" for r in range(world)]
     for rank, path in enumerate(paths):
-        save_rank(path, key, sharding_groups=[list(range(world))], sharding_rank=rank, sharding_world_size=world, **options)
+        save_rank(
+            path,
+            key,
+            sharding_groups=[list(range(world))],
+            sharding_rank=rank,
+            sharding_world_size=world,
+            **options,
+        )
     saved = [torch.load(path, weights_only=False) for path in paths]
     expected = fsdp.consolidate_sharded_state_dicts(
         [state[key] for state in saved], saved[0]["shard_metadata"]

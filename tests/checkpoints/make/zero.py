@@ -10,7 +10,9 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 import deepspeed
 import torch
+from deepspeed.utils import safe_get_full_optimizer_state
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+from safetensors.torch import save_file
 from sample import Net, describe
 
 # World size: (stage, bfloat16) for each sample.
@@ -36,10 +38,17 @@ def train(stage, bf16, world, folder):
         engine.backward(engine(torch.arange(11)).float().square().mean())
         engine.step()
     engine.save_checkpoint(folder / "ckpt")
+    # DeepSpeed gathers these only for the first group.
+    moments = {
+        f"{name}.exp_avg": safe_get_full_optimizer_state(parameter, "exp_avg")
+        for name, parameter in model.named_parameters()
+        if name.endswith("weight")
+    }
     torch.distributed.barrier()
     if torch.distributed.get_rank() == 0:
         for script in folder.glob("ckpt/*.py"):
             script.unlink()
+        save_file(moments, folder / "moments.safetensors")
         describe(
             folder,
             get_fp32_state_dict_from_zero_checkpoint(folder / "ckpt"),
