@@ -63,11 +63,27 @@ std::string DescribeRanked(const RankedEntry& entry) {
                      entry.spec ? ", " + Describe(Layout(entry.spec->layout)) : "");
 }
 
+[[noreturn]] void RefuseOtherSave(const std::string& key, const std::string& here,
+                                  const std::string& before) {
+  throw BadInput(fmt::format(
+      "'{}' is {} here, but {} in an earlier rank's file: are they from two different saves?", key,
+      here, before));
+}
+
 // Ranks may differ in their random state or their loss, but save at one point of training.
 bool CountsProgress(std::string_view key) {
   const std::string_view name = key.substr(key.rfind('.') + 1);
   return name == "step" || name == "global_step" || name == "global_steps" || name == "epoch" ||
          name == "last_epoch" || name == "iteration";
+}
+
+// Optimizers keep their step counts as tensors.
+void RequireSameCount(const RankedEntry& merged, const RankedEntry& entry) {
+  if (entry.form != Form::kPlain || !entry.shape.empty() || !CountsProgress(entry.key)) return;
+  const auto count = [](const RankedEntry& ranked) {
+    return DescribeElement(TensorSource(ranked.type->dtype, {}, {ranked.locals[0]}).ReadAll(), 0);
+  };
+  if (count(entry) != count(merged)) RefuseOtherSave(entry.key, count(entry), count(merged));
 }
 
 std::optional<std::vector<Chunk>> PlaceAll(const RankedEntry& entry, MeshSpec spec) {
@@ -158,11 +174,9 @@ void RankState::Merge(RankedEntry entry, int rank) {
       (entry.spec &&
        (entry.spec->layout != merged.spec->layout || entry.spec->order != merged.spec->order)) ||
       (dissents && CountsProgress(entry.key))) {
-    throw BadInput(
-        fmt::format("'{}' is {} here, but {} in an earlier rank's file: are they from two "
-                    "different saves?",
-                    entry.key, DescribeRanked(entry), DescribeRanked(merged)));
+    RefuseOtherSave(entry.key, DescribeRanked(entry), DescribeRanked(merged));
   }
+  RequireSameCount(merged, entry);
   if (dissents) merged.literal.dissent.emplace_back(rank, std::move(entry.literal.text));
   merged.locals.insert(merged.locals.end(), entry.locals.begin(), entry.locals.end());
   merged.positions.insert(merged.positions.end(), entry.positions.begin(), entry.positions.end());

@@ -104,6 +104,12 @@ def test_ranks_at_different_steps(copy):
     shardcheck("inspect", path.parent).refuses(path.name, "'step' is 4", "two different saves")
 
 
+def test_optimizers_at_different_steps(copy):
+    path = copy("xla-w3/ckpt") / "checkpoint_rank-00000001-of-00000003.pth"
+    path.write_bytes(path.read_bytes().replace(struct.pack("f", 1), struct.pack("f", 2)))
+    shardcheck("inspect", path.parent).refuses(path.name, "step' is 2", "two different saves")
+
+
 def test_a_folder_of_several_steps(copy, tmp_path):
     copy("dcp/ckpt", "run/step-1")
     assert "only subfolder" in shardcheck("inspect", tmp_path / "run").stdout
