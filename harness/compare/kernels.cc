@@ -113,18 +113,21 @@ bool Screen(const Tile& expected, const Tile& actual, const Tolerance& tolerance
                                     : static_cast<float>(std::min(tolerance.rtol, kBoundMax)));
   const auto atol = hn::Set(df, static_cast<float>(std::min(tolerance.atol, kBoundMax) - 0x1p-125));
   const auto zero = hn::Zero(df);
+  // A little more than the record, or rounding would make every element that ties with it beat it.
+  const auto slack = hn::Set(df, 1 + 0x1p-22F);
   auto record = hn::Set(df, used);
+  auto bar = hn::Mul(record, slack);
   for (int64_t i = 0; i < expected.size; i += hn::Lanes(df)) {
     const auto want = hn::Load(df, &expected.values[i]);
     const auto error = hn::Abs(hn::Sub(hn::Load(df, &actual.values[i]), want));
     const auto allowed = hn::Max(hn::MulAdd(rtol, hn::Abs(want), atol), zero);
     // A NaN or an infinity on either side fails this.
-    if (hn::AllTrue(df, hn::Le(hn::NegMulAdd(record, allowed, error), zero))) continue;
+    if (hn::AllTrue(df, hn::Le(hn::NegMulAdd(bar, allowed, error), zero))) continue;
     const auto share = hn::IfThenZeroElse(hn::Eq(error, zero), hn::Div(error, allowed));
     const auto finite = hn::Lt(allowed, hn::Set(df, HUGE_VALF));
     if (!hn::AllTrue(df, hn::And(finite, hn::Le(share, hn::Set(df, kSurelyWithin))))) return false;
-    // A little more, or rounding would bring every element that ties with it here again.
-    record = hn::Max(record, hn::Mul(hn::MaxOfLanes(df, share), hn::Set(df, 1 + 0x1p-22F)));
+    record = hn::Max(record, hn::MaxOfLanes(df, share));
+    bar = hn::Mul(record, slack);
   }
   used = hn::GetLane(record);
   return true;

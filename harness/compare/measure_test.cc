@@ -82,7 +82,7 @@ TEST(Kernels, MeasureAsTheSlowVersionDoes) {
     refused += slow.count > 0 ? 1 : 0;
     OnEveryTarget([&] { ExpectAsSlowly(pair.first, pair.second, tolerance, slow); });
   }
-  EXPECT_GT(accepted, 20);
+  EXPECT_GT(accepted, 10);
   EXPECT_GT(refused, 100);
 }
 

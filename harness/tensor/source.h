@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "harness/tensor/tensor.h"
@@ -24,7 +25,11 @@ struct Extent {
   int64_t start = 0;
   int64_t size = 0;
   int64_t stride = 1;
-  auto operator<=>(const Extent&) const = default;
+
+  bool operator==(const Extent&) const = default;
+  bool operator<(const Extent& other) const {
+    return std::tie(start, size, stride) < std::tie(other.start, other.size, other.stride);
+  }
 };
 
 // A box of a tensor, and where its values are stored. A chunk with one extent is a run of the
