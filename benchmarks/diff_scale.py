@@ -70,7 +70,7 @@ WRITERS: dict[str, Callable[[Path, int], Any]] = {
     "4-GiB-tensor": lambda path, quarters: write_bytes(path, [[quarters << 14, 1 << 15]]),
     "keys-safetensors": lambda path, quarters: save_file(small_tensors(quarters), path),
     "keys-torch": lambda path, quarters: torch.save(small_tensors(quarters), path),
-    "keys-dcp": lambda path, quarters: dcp.save(  # type: ignore[attr-defined]
+    "keys-dcp": lambda path, quarters: dcp.save(
         small_tensors(quarters), checkpoint_id=path, no_dist=True
     ),
     "1024-ranks": write_ranks,

@@ -36,7 +36,7 @@ def save_tiles(rank: int, folder: Path) -> None:
         key: distribute_tensor(value, mesh, [Shard(0), Shard(1)], src_data_rank=None)
         for key, value in load_file(folder / "base.safetensors").items()
     }
-    dcp.save(state, checkpoint_id=folder / "tiles")  # type: ignore[attr-defined]
+    dcp.save(state, checkpoint_id=folder / "tiles")
     dist.destroy_process_group()
 
 
@@ -48,9 +48,7 @@ def make_files(folder: Path) -> None:
     for value in state.values():
         value.view(torch.int16).bitwise_xor_(1)
     save_file(state, folder / "nudged.safetensors")
-    torch.multiprocessing.start_processes(  # type: ignore[attr-defined]
-        save_tiles, (folder,), nprocs=4, start_method="fork"
-    )
+    torch.multiprocessing.start_processes(save_tiles, (folder,), nprocs=4, start_method="fork")
     os.sync()
 
 
@@ -58,7 +56,7 @@ def compare_in_python(expected: Path, actual: Path) -> None:
     want = load_file(expected)
     if actual.is_dir():
         have = {key: torch.empty_like(value) for key, value in want.items()}
-        dcp.load(have, checkpoint_id=actual, no_dist=True)  # type: ignore[attr-defined]
+        dcp.load(have, checkpoint_id=actual, no_dist=True)
     else:
         have = load_file(actual)
     torch.testing.assert_close(have, want)
