@@ -1,0 +1,176 @@
+#include "harness/gate/reports.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "harness/base/text.h"
+#include "harness/report/json_report.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr std::array kReportLists = {"findings",  "known",   "expected", "unexpected_passes",
+                                     "unchecked", "skipped", "checks"};
+
+void AddCounts(const Json& part, Json& whole) {
+  for (const auto& [name, count] : part.items()) {
+    if (count.is_object()) {
+      AddCounts(count, whole[name]);
+    } else {
+      whole[name] = whole.value(name, int64_t{0}) + count.get<int64_t>();
+    }
+  }
+}
+
+bool SameCheck(const Json& a, const Json& b) {
+  return a.at("subject") == b.at("subject") && a.at("property") == b.at("property") &&
+         a.value("check", "") == b.value("check", "");
+}
+
+// What the checks like `check` did, in words.
+std::set<std::string> CoverageOf(const Json& check, const Json& report) {
+  std::set<std::string> coverage;
+  for (const Json& other : report.at("checks")) {
+    const Json& cases = other.at("cases");
+    if (!SameCheck(check, other) || cases.at("compared") == 0) continue;
+    coverage.insert(fmt::format("{} on {}", other.value("ranks", ""), other.value("device", "")));
+    for (const auto& world : cases.at("by_world").items()) {
+      coverage.insert("world size " + world.key());
+    }
+    if (cases.at("split") > 0) coverage.insert("split tensors");
+  }
+  return coverage;
+}
+
+}  // namespace
+
+Json EmptyReport() {
+  Json report = JsonReport({});
+  for (const char* list : kReportLists) report[list] = Json::array();
+  return report;
+}
+
+Json ReadReport(const fs::path& path) {
+  const Json stored = ReadVersionedJson(path, "report", kReportFormat);
+  return Decoding(path, "report", [&] {
+    if (!stored.contains("checks")) throw BadInput("it is not from run, replay or golden check");
+    Json report = EmptyReport();
+    AddReport(stored, report);
+    for (const Json& check : report.at("checks")) CoverageOf(check, report);
+    for (const Json& gap : report.at("unchecked")) gap.get<std::string>();
+    if (stored.contains("shard")) report["shard"] = stored["shard"].get<std::pair<int, int>>();
+    return report;
+  });
+}
+
+void AddReport(const Json& part, Json& whole) {
+  for (const char* list : kReportLists) {
+    for (const Json& entry : part.value(list, Json::array())) whole[list].push_back(entry);
+  }
+  AddCounts(part.at("cases"), whole["cases"]);
+  whole["seconds"] = whole["seconds"].get<double>() + part.at("seconds").get<double>();
+  if (whole["environment"].empty()) {
+    whole["environment"] = part.at("environment");
+    whole["seed"] = part.at("seed");
+  }
+  if (part.contains("error") && !whole.contains("error")) {
+    whole["error"] = part["error"].get<std::string>();
+  }
+}
+
+Json MergeShards(const std::vector<fs::path>& paths) {
+  Json merged = EmptyReport();
+  std::set<int> seen;
+  int count = 0;
+  for (const fs::path& path : paths) {
+    const Json part = ReadReport(path);
+    AddReport(part, merged);
+    if (!part.contains("shard")) continue;
+    const auto [index, of] = part["shard"].get<std::pair<int, int>>();
+    if (index < 1 || index > of || of > kShardsMax || (count != 0 && of != count)) {
+      throw BadInput(fmt::format("{} is shard {}/{}, which does not belong with the others",
+                                 path.string(), index, of));
+    }
+    if (!seen.insert(index).second) {
+      throw BadInput(fmt::format("{} is shard {}/{} again", path.string(), index, of));
+    }
+    count = of;
+  }
+  for (int index = 1; index <= count; ++index) {
+    if (!seen.contains(index)) {
+      merged["unchecked"].push_back(
+          fmt::format("the report of shard {}/{} is missing", index, count));
+    }
+  }
+  return merged;
+}
+
+bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report) {
+  const auto concerns = [&](const Json& entry) {
+    return entry.at("subject") == failure.subject && entry.at("property") == failure.property &&
+           (failure.check.empty() || entry.value("check", "") == failure.check);
+  };
+  const auto describes = [&](const Json& finding) {
+    return concerns(finding) && (failure.kind.empty() || finding.at("kind") == failure.kind);
+  };
+  Json others = Json::array();
+  for (Json& finding : report["findings"]) {
+    if (describes(finding)) finding["reason"] = failure.reason;
+    (describes(finding) ? report["expected"] : others).push_back(finding);
+  }
+  report["findings"] = others;
+
+  bool checked = false;
+  bool passed = true;
+  for (const Json& check : report["checks"]) {
+    if (!concerns(check)) continue;
+    checked = true;
+    passed &= check.at("cases").at("compared") > 0 && check.at("inconclusive").empty() &&
+              check.at("broken").empty();
+  }
+  for (const char* list : {"findings", "expected"}) {
+    passed &= std::none_of(report[list].begin(), report[list].end(), concerns);
+  }
+  if (checked && passed && report["unchecked"].empty()) {
+    report["unexpected_passes"].push_back(
+        {{"subject", failure.subject},
+         {"property", failure.property},
+         {"message", fmt::format("{} passes, but {} expects it to fail ({}); remove that entry",
+                                 failure.subject, failure.place, failure.reason)}});
+  }
+  return checked;
+}
+
+void RequireCoverage(const Json& baseline, Json& report) {
+  const Json& checks = report["checks"];
+  Names gaps;
+  for (const Json& check : baseline.at("checks")) {
+    const auto is_same = [&](const Json& other) { return SameCheck(check, other); };
+    if (report.contains("shard") && std::none_of(checks.begin(), checks.end(), is_same)) continue;
+    const std::set<std::string> now = CoverageOf(check, report);
+    Names lost;
+    for (const std::string& what : CoverageOf(check, baseline)) {
+      if (!now.contains(what)) lost.push_back(what);
+    }
+    const std::string gap = fmt::format(
+        "{} of {} has lost, since the baseline: {}", check.at("property").get<std::string>(),
+        check.at("subject").get<std::string>(), now.empty() ? "every case" : Join(lost, ", "));
+    if (!lost.empty() && !Contains(gaps, gap)) gaps.push_back(gap);
+  }
+  for (const std::string& gap : gaps) report["unchecked"].push_back(gap);
+}
+
+ExitCode SettleVerdict(Json& report) {
+  const bool has_error = report.contains("error");
+  if (!has_error && report["unchecked"].empty() && report["cases"]["compared"] == 0) {
+    report["unchecked"].push_back("nothing was compared");
+  }
+  const bool fails = !report["findings"].empty() || !report["unexpected_passes"].empty();
+  const bool complete = !has_error && report["unchecked"].empty();
+  report["verdict"] = fails ? "disagree" : complete ? "agree" : "unchecked";
+  if (has_error) return kExitBadInput;
+  return fails ? kExitFinding : complete ? kExitAgree : kExitUnchecked;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/gate/suite.h"
+#include "harness/report/run_result.h"
+
+namespace shardcheck {
+
+// A gate works on JSON reports, since it must also judge those that other runners wrote.
+
+inline constexpr int kShardsMax = 1024;
+
+// A report in which nothing has run.
+Json EmptyReport();
+
+// Throws BadInput if the file is not the report of a check.
+Json ReadReport(const fs::path& path);
+
+// Adds the checks, findings, gaps and counts of `part` to `whole`.
+void AddReport(const Json& part, Json& whole);
+
+// Adds the reports of one suite's shards. A shard that is missing becomes a gap. Throws BadInput
+// for one that is there twice, or is of another split.
+Json MergeShards(const std::vector<fs::path>& paths);
+
+// Moves the findings that `failure` describes to "expected". If its check ran to its end without
+// one, adds to "unexpected_passes". Returns whether the report has such a check.
+bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report);
+
+// Adds a gap for each thing that `baseline` checked and `report` did not: a check, a backend, a
+// device, a world size, or split tensors. A shard answers only for the checks that it has.
+void RequireCoverage(const Json& baseline, Json& report);
+
+// Sets the verdict from the rest of the report, and returns its exit code.
+ExitCode SettleVerdict(Json& report);
+
+}  // namespace shardcheck
