@@ -34,7 +34,12 @@ shardcheck_library(properties properties shardcheck_judge)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens rapidcheck
                    tomlplusplus::tomlplusplus)
 shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
-shardcheck_library(cli harness/cli shardcheck_report shardcheck_ranks CLI11::CLI11)
+shardcheck_library(render harness/render shardcheck_base)
+shardcheck_library(cluster harness/cluster shardcheck_ranks)
+shardcheck_library(bisect harness/bisect shardcheck_ranks)
+shardcheck_library(gate harness/gate shardcheck_report shardcheck_ranks)
+shardcheck_library(cli harness/cli shardcheck_gate shardcheck_render shardcheck_cluster
+                   shardcheck_bisect CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
 # code does, so the compiler may fuse no arithmetic.
@@ -42,12 +47,16 @@ set_source_files_properties(harness/compare/kernels.cc PROPERTIES SKIP_UNITY_BUI
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     harness/python/shardcheck/*.py)
+     harness/python/shardcheck/*.py harness/cli/starter/*.py harness/cli/starter/*.toml)
 shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml)
 
 add_executable(shardcheck harness/cli/main.cc)
 target_link_libraries(shardcheck PRIVATE shardcheck_cli)
-install(TARGETS shardcheck)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
+  install(TARGETS shardcheck)
+endif()
 
 option(SHARDCHECK_LIBTORCH "Build the library for C++ subjects, which needs LibTorch" ON)
 if(SHARDCHECK_LIBTORCH)

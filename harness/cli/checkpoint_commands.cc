@@ -6,6 +6,7 @@
 #include "harness/checkpoints/diff.h"
 #include "harness/checkpoints/selection.h"
 #include "harness/cli/commands.h"
+#include "harness/cli/outputs.h"
 #include "harness/formats/sniff.h"
 #include "harness/report/checkpoint_report.h"
 
@@ -23,18 +24,17 @@ void PrepareForManyFiles() {
 }
 
 // A report is written even if a checkpoint cannot be opened, so its files may not be known.
-void RequireReportPath(const Options& options) {
-  const fs::path path = options.json;
-  RequireWritable(path);
+void RequireReportPath(const Options& options, const std::string& report) {
+  const fs::path path = report;
   std::error_code error;
   bool is_data = path.lexically_normal() == fs::path(options.checkpoint.out).lexically_normal();
-  if (fs::is_regular_file(path, error) && !options.json.starts_with("/dev/")) {
+  if (fs::is_regular_file(path, error) && !report.starts_with("/dev/")) {
     const Container container = Sniff(OpenRange(path));
-    is_data |= options.json.ends_with(".index.json") ||
+    is_data |= report.ends_with(".index.json") ||
                (container != Container::kJson && container != Container::kEmpty &&
                 container != Container::kUnknown);
   }
-  if (is_data) throw BadInput(fmt::format("--json would replace the checkpoint {}", options.json));
+  if (is_data) throw BadInput(fmt::format("a report would replace the checkpoint {}", report));
 }
 
 OnProgress ProgressBar(Terminal& terminal) {
@@ -88,7 +88,7 @@ void ConsolidateArgument(const Options& options, const OnProgress& progress, Che
 }  // namespace
 
 int RunCheckpointCommand(const Options& options, Terminal& terminal) {
-  if (!options.json.empty()) RequireReportPath(options);
+  for (const std::string& report : ReportPaths(options)) RequireReportPath(options, report);
   PrepareForManyFiles();
   const Clock::time_point start = Clock::now();
   const bool diffs = options.command == Command::kDiff;
@@ -111,6 +111,7 @@ int RunCheckpointCommand(const Options& options, Terminal& terminal) {
     terminal.PrintError(OneLine(run.error));
   }
   if (!options.json.empty()) WriteFile(options.json, CheckpointJson(run));
+  if (WantsRenderings(options)) WriteRenderings(options, ParseJson(CheckpointJson(run)), terminal);
   return run.Exit();
 }
 

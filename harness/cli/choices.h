@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "harness/cli/options.h"
-#include "harness/ranks/pool.h"
-#include "harness/search/result.h"
+#include "harness/gate/requirements.h"
 
 namespace shardcheck {
 
@@ -27,21 +26,6 @@ std::vector<const Property*> ParseProperties(const std::string& list);
 
 // The option, or else the interpreter beside this program, the active environment's, or python3.
 std::string ChoosePython(const std::string& option);
-
-// --require.
-class Requirements {
- public:
-  explicit Requirements(const std::string& list);
-
-  bool Has(std::string_view word) const { return Contains(words_, word); }
-  int world_min() const { return world_min_; }
-  // A sentence for each requirement that these cases do not meet.
-  std::vector<std::string> Unmet(const Backend& backend, const Tally& tally) const;
-
- private:
-  Names words_;
-  int world_min_ = 0;
-};
 
 void ValidateBackendOptions(const Options& options);
 

@@ -10,6 +10,11 @@ namespace shardcheck {
 void RunSubjects(const Options& options, Terminal& terminal, RunResult& run);
 void ReplayCase(const Options& options, Terminal& terminal, RunResult& run);
 void CheckGoldens(const Options& options, Terminal& terminal, RunResult& run);
+// What `shardcheck.on_ranks` runs: one test function, on the ranks of one world.
+void CallOnRanks(const Options& options, Terminal& terminal, RunResult& run);
+
+// Throws BadInput unless the options name a usable saved case of a Python subject.
+void RequirePythonCase(const Options& options);
 
 // The exit code of `replay --git-bisect`, for a replay that read its case.
 int BisectExit(const Options& options, const RunResult& run);
@@ -18,6 +23,19 @@ int BisectExit(const Options& options, const RunResult& run);
 
 Json RecordGoldens(const Options& options, Terminal& terminal, RunResult& run);
 Json Doctor(const Options& options, Terminal& terminal, RunResult& run);
+
+struct Conclusion {
+  Json report;
+  int code;
+};
+
+// Whether the command is `merge`, or a `run` with a suite, a shard or a baseline.
+bool NeedsGate(const Options& options);
+
+// These throw BadInput.
+Conclusion RunGate(const Options& options, Terminal& terminal);
+Conclusion BisectCase(const Options& options, Terminal& terminal);
+void WriteStarter(const fs::path& folder, Terminal& terminal);
 
 // Runs `inspect`, `diff` or `consolidate`, writes its reports, and returns its exit code.
 int RunCheckpointCommand(const Options& options, Terminal& terminal);

@@ -2,8 +2,12 @@
 #include <string_view>
 
 #include "harness/base/interrupt.h"
+#include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
-#include "harness/report/json_report.h"
+#include "harness/cli/job.h"
+#include "harness/cli/outputs.h"
+#include "harness/cluster/agent.h"
+#include "harness/gate/reports.h"
 
 namespace shardcheck {
 namespace {
@@ -16,72 +20,60 @@ bool ReadsCheckpoints(Command command) {
          command == Command::kConsolidate;
 }
 
-bool Compares(Command command) {
-  return command != Command::kDoctor && command != Command::kGoldenRecord;
-}
-
-// Returns the fields that the command adds to the JSON report.
-Json Dispatch(const Options& options, Terminal& terminal, RunResult& run) {
-  switch (options.command) {
-    case Command::kDoctor:
-      return Doctor(options, terminal, run);
-    case Command::kGoldenRecord:
-      return RecordGoldens(options, terminal, run);
-    case Command::kGoldenCheck:
-      CheckGoldens(options, terminal, run);
-      break;
-    case Command::kReplay:
-      ReplayCase(options, terminal, run);
-      break;
-    case Command::kRun:
-      RunSubjects(options, terminal, run);
-      break;
-    case Command::kInspect:
-    case Command::kDiff:
-    case Command::kConsolidate:
-      SHARDCHECK_ASSERT(!ReadsCheckpoints(options.command));
-  }
-  return Json::object();
-}
-
-// Every way in which a command can end becomes a report and an exit code here.
-int Execute(const Options& options, Terminal& terminal) {
-  if (ReadsCheckpoints(options.command)) return RunCheckpointCommand(options, terminal);
-  if (!options.json.empty()) RequireWritable(options.json);
-  const Clock::time_point start = Clock::now();
-  RunResult run;
-  run.compares = Compares(options.command);
-  Json additions = Json::object();
-  // Whether a bisect should stop, since no other commit would do better.
-  bool aborts = false;
+// The first machine has the result, so the others succeed if they served to the end.
+int LendRanks(const Options& options, const Launch& launch, Terminal& terminal) {
+  std::vector<fs::path> files;
+  for (const Target& target : ParseTargets(options.targets)) files.push_back(target.file);
   try {
-    additions = Dispatch(options, terminal, run);
-  } catch (const BadImport& error) {
-    run.error = error.what();
-  } catch (const BadInput& error) {
-    run.error = error.what();
-    aborts = true;
+    ServeCluster(launch, ChoosePython(options.python), files);
+    return kExitAgree;
   } catch (const Unavailable& error) {
-    run.obstacles.emplace_back(error.what());
+    terminal.PrintError(error.what());
   } catch (const Interrupted&) {
-    run.obstacles.emplace_back("the run was interrupted");
-    aborts = true;
+    terminal.PrintError("the run was interrupted");
   }
-  run.seconds = Since(start).count();
+  return kExitUnchecked;
+}
 
-  if (!run.error.empty()) terminal.PrintError(run.error);
+Conclusion ConcludeJob(const Options& options, Terminal& terminal) {
+  const JobResult job = RunJob(options, terminal);
+  const RunResult& run = job.run;
   if (!run.compares) {
     for (const std::string& obstacle : run.obstacles) terminal.PrintError(obstacle);
   } else if (run.Exit() != kExitBadInput || run.Total().compared > 0) {
     terminal.Print(RenderSummary(run, terminal.colour()));
   }
-  if (!options.json.empty()) {
-    Json report = JsonReport(run);
-    report.update(additions);
-    WriteFile(options.json, Dump(report, 1) + "\n");
+  if (!options.git_bisect) return {job.report, run.Exit()};
+  return {job.report, job.aborts ? kBisectAbort : BisectExit(options, run)};
+}
+
+Conclusion Conclude(const Options& options, Terminal& terminal) {
+  const bool bisects = options.command == Command::kBisect;
+  if (!bisects && !NeedsGate(options)) return ConcludeJob(options, terminal);
+  try {
+    return (bisects ? BisectCase : RunGate)(options, terminal);
+  } catch (const BadInput& error) {
+    terminal.PrintError(error.what());
+    Json report = EmptyReport();
+    report["error"] = error.what();
+    return {report, kExitBadInput};
   }
-  if (!options.git_bisect) return run.Exit();
-  return aborts ? kBisectAbort : BisectExit(options, run);
+}
+
+int Execute(const Options& options, Terminal& terminal) {
+  if (options.command == Command::kInit) {
+    WriteStarter(options.starter_folder, terminal);
+    return kExitAgree;
+  }
+  if (options.cluster && !NeedsGate(options)) {
+    const Launch launch = ReadLaunch();
+    if (launch.machine > 0) return LendRanks(options, launch, terminal);
+  }
+  BeginReports(options, terminal);
+  if (ReadsCheckpoints(options.command)) return RunCheckpointCommand(options, terminal);
+  const Conclusion conclusion = Conclude(options, terminal);
+  WriteReports(options, conclusion.report, terminal);
+  return conclusion.code;
 }
 
 }  // namespace

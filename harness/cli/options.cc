@@ -6,6 +6,9 @@
 
 #include "harness/base/embedded.h"
 #include "harness/base/errors.h"
+#include "harness/base/text.h"
+#include "harness/cli/completion.h"
+#include "harness/gate/reports.h"
 
 namespace shardcheck {
 namespace {
@@ -32,17 +35,48 @@ void AddList(CLI::App& command, const char* name, std::string& list, const char*
   command.add_option(name, list, help)->type_name(type)->join(',');
 }
 
+void AddReportOptions(CLI::App& command, Options& options) {
+  command.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
+  command.add_option("--junit", options.junit, "Write JUnit XML")->type_name("PATH");
+  command.add_option("--html", options.html, "Write one self-contained page")->type_name("PATH");
+  command.add_option("--markdown", options.markdown, "Write a Markdown summary")->type_name("PATH");
+  command.add_flag("--github", options.github,
+                   "Annotate a GitHub Actions job, and write its summary");
+}
+
+void AddBaselineOption(CLI::App& command, Options& options) {
+  command
+      .add_option("--baseline", options.baseline, "Exit 3 if this earlier JSON report covered more")
+      ->type_name("PATH");
+}
+
+ShardOption ParseShard(const std::string& text) {
+  ShardOption shard{0, 0};
+  const char* end = text.data() + text.size();
+  const char* slash = std::from_chars(text.data(), end, shard.index).ptr;
+  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, shard.count).ptr != end ||
+      shard.index < 1 || shard.index > shard.count || shard.count > kShardsMax) {
+    throw BadInput(
+        fmt::format("--shard takes K/N with K from 1 to N, such as 2/4, not '{}'", text));
+  }
+  return shard;
+}
+
+void AddTimeoutOption(CLI::App& command, Options& options) {
+  command
+      .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
+      ->type_name("SECONDS")
+      ->transform(AtLeast(1e-3, "a positive number of seconds"));
+}
+
 void AddInterpreterOptions(CLI::App& command, Options& options) {
   command
       .add_option("--python", options.python,
                   "The interpreter to check; it needs only torch 2.3 or later")
       ->type_name("EXE");
   command.add_option("--device", options.device, "Where tensors live")->type_name("cpu|cuda");
-  command
-      .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
-      ->type_name("SECONDS")
-      ->transform(AtLeast(1e-3, "a positive number of seconds"));
-  command.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
+  AddTimeoutOption(command, options);
+  AddReportOptions(command, options);
 }
 
 void AddRankOptions(CLI::App& command, Options& options) {
@@ -73,8 +107,9 @@ void AddFindingOptions(CLI::App& command, Options& options, const char* known_he
 
 void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
   command
-      .add_option("TARGET", options.targets,
-                  "file.py or a C++ subject executable; add ::name for one subject")
+      .add_option(
+          "TARGET", options.targets,
+          "file.py, a C++ subject executable or, for run, suite.toml; add ::name for one subject")
       ->type_name("")
       ->required();
   AddList(command, "--property", options.properties, "LIST",
@@ -105,6 +140,11 @@ void AddCommands(CLI::App& app, Options& options) {
       ->type_name("SECONDS")
       ->transform(AtLeast(1e-3, "a positive number of seconds"));
   AddFindingOptions(run, options, kKnownHelp);
+  run.add_option_function<std::string>(
+         "--shard", [&options](const std::string& text) { options.shard = ParseShard(text); },
+         "Run this runner's part of the checks; `merge` joins the reports")
+      ->type_name("K/N");
+  AddBaselineOption(run, options);
 
   CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
   replay.add_option("CASE", options.case_file, "A case.json, or its folder")
@@ -125,12 +165,21 @@ void AddCommands(CLI::App& app, Options& options) {
       add(golden, Command::kGoldenCheck, "check", "Hold one device and ranks to the goldens");
   AddDrawingOptions(check, options, "Runs of each golden at each world size (default 1)");
   AddFindingOptions(check, options, kKnownHelp);
+  for (CLI::App* command : {&run, &check}) {
+    command->add_flag("--cluster", options.cluster,
+                      "Spread ranks over the machines that torchrun or srun started this on");
+  }
   for (CLI::App* command : {&record, &check}) {
     command->add_option("--dir", options.golden_dir, "The goldens' folder")
         ->type_name("DIR")
         ->required();
   }
   add(app, Command::kDoctor, "doctor", "Say what this machine and interpreter can check");
+
+  CLI::App& call = *add(app, Command::kCall, "call", "What shardcheck.on_ranks runs").group("");
+  call.add_option("FILE", options.targets)->required();
+  call.add_option("--name", options.call_name)->required();
+  call.add_option("--world", options.worlds)->required();
 }
 
 void AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& values,
@@ -191,7 +240,7 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
                       : "Replace text in keys; may be repeated");
     child.add_flag("--dequantize,--dequantise", given.dequantize, "Read 4-bit weights as floats");
     child.add_flag("--all", given.all, "Print every finding and key, however many");
-    child.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
+    AddReportOptions(child, options);
     return child;
   };
   add(Command::kInspect, "inspect", "List what a checkpoint holds, and check its health")
@@ -200,6 +249,80 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
                  options);
   AddConsolidateOptions(
       add(Command::kConsolidate, "consolidate", "Write a checkpoint's tensors whole"), options);
+}
+
+void AddBisectCommand(CLI::App& app, Options& options) {
+  BisectOptions& given = options.bisect;
+  CLI::App& bisect =
+      *app.add_subcommand("bisect", "Find the version in which a saved case changes");
+  bisect.callback([&options] { options.command = Command::kBisect; });
+  const auto add = [&](const char* name, std::string& value, const char* type, const char* help) {
+    return bisect.add_option(name, value, help)->type_name(type);
+  };
+  add("CASE", options.case_file, "", "A case.json, or its folder")->required();
+  AddRepeated(bisect, "--python", given.pythons, "EXE", "An interpreter; repeat it, oldest first");
+  AddList(bisect, "--versions", given.versions, "LIST",
+          "Versions to install instead, oldest first");
+  add("--package", given.package, "NAME", "Whose versions those are (default torch)");
+  AddRepeated(bisect, "--with", given.companions, "REQUIREMENT",
+              "Install this too; may be repeated");
+  add("--index", given.index, "URL", "Another index to install from, such as that of nightlies");
+  add("--install", given.install, "CMD",
+      "Install with this, not uv; it gets {version}, {python}, {dir}");
+  add("--base-python", given.base_python, "EXE", "The interpreter that environments are made from");
+  add("--cache", given.cache, "DIR", "Where environments are kept (default ~/.cache/shardcheck)");
+  bisect.add_flag("--all", given.all, "Try every version, to see a history that is not monotonic");
+  add("--ranks", options.ranks, "gloo|nccl", "The backend (default: the case's)");
+  add("--device", options.device, "cpu|cuda", "Where tensors live (default: the case's)");
+  add("--out", options.out, "DIR", "Where repro scripts and logs go (default .shardcheck)");
+  AddTimeoutOption(bisect, options);
+  AddReportOptions(bisect, options);
+}
+
+void AddGateCommands(CLI::App& app, Options& options) {
+  CLI::App& merge = *app.add_subcommand("merge", "Join the JSON reports of a suite's shards");
+  merge.callback([&options] { options.command = Command::kMerge; });
+  merge.add_option("REPORT", options.targets)->type_name("")->required();
+  AddBaselineOption(merge, options);
+  AddReportOptions(merge, options);
+
+  CLI::App& init = *app.add_subcommand("init", "Write a first subject and suite");
+  init.callback([&options] { options.command = Command::kInit; });
+  init.add_option("DIR", options.starter_folder, "Where (default: here)")->type_name("");
+}
+
+void AddExamples(CLI::App& app) {
+  const std::map<std::string, Names> examples = {
+      {"run",
+       {"subjects.py", "subjects.py::embedding --world 2,3 --property load --python env/bin/python",
+        "suite.toml --shard 1/2 --require 'nccl,world>=2' --junit report.xml"}},
+      {"replay", {".shardcheck/embedding-load/case.json"}},
+      {"golden", {"record subjects.py --dir golden", "check subjects.py --dir golden"}},
+      {"doctor", {"--python env/bin/python --require nccl"}},
+      {"inspect", {"checkpoints/step-100"}},
+      {"diff", {"model.safetensors checkpoints/step-100::model --close"}},
+      {"consolidate", {"checkpoints/step-100::model model.safetensors"}},
+      {"bisect",
+       {"case.json --python old/bin/python --python new/bin/python",
+        "case.json --versions 2.4.1,2.5.1,2.6.0",
+        "case.json --package torchtune --versions 0.4.0,0.5.0 --with torchao==0.7.0"}},
+      {"merge", {"shard-1.json shard-2.json --html report.html"}},
+      {"init", {"checks"}},
+      {"completion", {"bash > ~/.local/share/bash-completion/completions/shardcheck"}}};
+  for (const auto& [command, lines] : examples) {
+    const std::string start = "\n  shardcheck " + command + " ";
+    app.get_subcommand(command)->footer("Examples:" + start + Join(lines, start));
+  }
+}
+
+// Notes the chosen command's name, and the options that it was given.
+void NoteGiven(const CLI::App& app, Options& options) {
+  for (const CLI::App* command : app.get_subcommands()) {
+    options.command_name += (options.command_name.empty() ? "" : " ") + command->get_name();
+    for (const CLI::Option* option : command->parse_order())
+      options.given.insert(option->get_name());
+    NoteGiven(*command, options);
+  }
 }
 
 }  // namespace
@@ -214,8 +337,24 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   AddCommands(app, options);
   AddCheckpointCommands(app, options);
+  AddBisectCommand(app, options);
+  AddGateCommands(app, options);
+  std::string shell;
+  app.add_subcommand("completion", "Print a script that completes this command in a shell")
+      ->add_option("SHELL", shell)
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh"}));
+  AddExamples(app);
   app.footer(
+      "Start with: shardcheck init && shardcheck run suite.toml\n"
       "Exit codes: 0 all agrees, 1 a finding, 2 bad input, 3 could not check, 70 our fault.");
+  if (argc > 1 && argv[1][0] != '-' && std::string_view(argv[1]) != "call") {
+    Names commands;
+    for (const CLI::App* command : std::as_const(app).get_subcommands(nullptr)) {
+      if (!command->get_group().empty()) commands.push_back(command->get_name());
+    }
+    RequireKnown("command", argv[1], commands);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -225,13 +364,16 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
     throw BadInput(fmt::format("{}; see shardcheck --help", error.what()));
   }
   if (app.get_subcommands().empty()) {
-    throw BadInput(
-        "give a command: run, replay, golden, inspect, diff, consolidate or doctor; see shardcheck "
-        "--help");
+    throw BadInput("give a command, such as run, diff or init; see shardcheck --help");
   }
   if (app.got_subcommand("golden") && app.get_subcommand("golden")->get_subcommands().empty()) {
     throw BadInput("golden needs record or check; see shardcheck golden --help");
   }
+  if (!shell.empty()) {
+    std::fputs(CompletionScript(app, shell).c_str(), stdout);
+    return std::nullopt;
+  }
+  NoteGiven(app, options);
   return options;
 }
 

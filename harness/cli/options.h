@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,11 @@ enum class Command : uint8_t {
   kDoctor,
   kInspect,
   kDiff,
-  kConsolidate
+  kConsolidate,
+  kBisect,
+  kMerge,
+  kInit,
+  kCall
 };
 
 // The options of `inspect`, `diff` and `consolidate`.
@@ -41,9 +46,34 @@ struct CheckpointOptions {
   bool tensors_only = false;
 };
 
+// The options of `bisect`.
+struct BisectOptions {
+  std::vector<std::string> pythons;
+  std::string versions;
+  std::string package = "torch";
+  std::vector<std::string> companions;
+  std::string index;
+  std::string install;
+  std::string base_python;
+  std::string cache;
+  bool all = false;
+};
+
+// --shard: this runner is number `index` of `count`, from 1.
+struct ShardOption {
+  int index = 1;
+  int count = 1;
+  // Where the turns begin, so that small checks do not all fall to the first runner.
+  int offset = 0;
+};
+
 // The command line, as it was given. Empty text means that an option was left out.
 struct Options {
   Command command = Command::kRun;
+  // "run", "golden check".
+  std::string command_name;
+  // The names of the options that were given.
+  std::set<std::string> given;
   std::vector<std::string> targets;
   std::string case_file;
   std::string golden_dir;
@@ -62,12 +92,24 @@ struct Options {
   std::vector<std::string> tolerances;
   std::string out = ".shardcheck";
   std::string json;
+  std::string junit;
+  std::string html;
+  std::string markdown;
+  std::string baseline;
+  ShardOption shard;
+  // Where to look for saved cases to run first.
+  std::vector<std::string> saved_folders;
+  std::string starter_folder;
+  std::string call_name;
+  bool github = false;
+  bool cluster = false;
   bool overwrite = false;
   bool git_bisect = false;
   CheckpointOptions checkpoint;
+  BisectOptions bisect;
 };
 
-// Returns nothing if it printed help or the version. Throws BadInput.
+// Returns nothing if it printed help, the version or a completion script. Throws BadInput.
 std::optional<Options> ParseCommandLine(int argc, const char* const* argv);
 
 }  // namespace shardcheck

@@ -42,7 +42,46 @@ std::shared_ptr<const Golden> FindGolden(const SavedCase& saved) {
   throw BadInput(fmt::format("{} no longer has a golden for this case", manifest.string()));
 }
 
+// Whether `saved` is of this domain, and still names the subject's parameters.
+bool BelongsTo(const SavedCase& saved, const Domain& domain) {
+  const Subject& subject = domain.subject();
+  const Json& params = saved.test_case.model.params;
+  const auto is_given = [&](const Parameter& parameter) { return params.contains(parameter.name); };
+  std::error_code ignored;
+  return saved.subject == subject.name && saved.test_case.property == domain.property().name &&
+         saved.golden.empty() && fs::equivalent(saved.subject_file, subject.file, ignored) &&
+         saved.test_case.world <= domain.worlds().back() &&
+         params.size() == subject.params.size() &&
+         std::all_of(subject.params.begin(), subject.params.end(), is_given);
+}
+
 }  // namespace
+
+void RequirePythonCase(const Options& options) {
+  const SavedCase saved = ReadGivenCase(options);
+  if (IsCompiled(saved.subject_file)) {
+    throw BadInput(options.case_file +
+                   " is a C++ subject's, which no interpreter changes; use git bisect");
+  }
+  ReadFile(saved.subject_file);
+}
+
+void ReplaySavedFailures(Session& session, const Domain& domain, Search& search) {
+  std::set<fs::path> files;
+  std::error_code ignored;
+  for (const std::string& folder : session.options().saved_folders) {
+    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+      const fs::path file = entry.path() / "case.json";
+      if (fs::exists(file, ignored)) files.insert(fs::proximate(file));
+    }
+  }
+  for (const fs::path& file : files) {
+    const SavedCase saved = ReadSavedCase(file);
+    if (!BelongsTo(saved, domain)) continue;
+    search.Replay(domain, FollowEdits(saved.test_case, domain), saved.flaky ? kFlakyTries : 1,
+                  nullptr);
+  }
+}
 
 void ReplayCase(const Options& options, Terminal& terminal, RunResult& run) {
   SavedCase saved = ReadGivenCase(options);

@@ -42,6 +42,7 @@ Seconds RunTarget(Session& session, const Target& target,
       const SearchBudget budget = BudgetFor(session.options(), (time - Since(start)) / jobs_left--);
       const Domain domain(subject, *property, session.worlds());
       const auto explore = [&](Search& search) {
+        ReplaySavedFailures(session, domain, search);
         search.Explore(domain, SeedFor(session.options(), subject, *property), budget);
       };
       if (!session.Check(subject, trial, property->name, explore)) break;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/base/process.h"
 #include "harness/base/text.h"
 #include "harness/report/artifacts.h"
 #include "harness/tensor/values.h"
@@ -53,13 +54,33 @@ Session::Session(const Options& options, Terminal& terminal, RunResult& run)
 OpenTarget Session::Open(const Target& target) {
   terminal_.ShowProgress((IsCompiled(target.file) ? "starting " : "importing torch and ") +
                          target.file.string());
+  if (options_.cluster && IsCompiled(target.file)) {
+    throw BadInput("--cluster takes Python files; start a C++ suite with torchrun itself");
+  }
+  if (options_.cluster && cluster_ == nullptr) {
+    cluster_ = std::make_unique<Cluster>(ReadLaunch(), ChoosePython(options_.python));
+  }
   OpenTarget open;
   open.pool = std::make_unique<Pool>(ChoosePython(options_.python), target.file,
-                                     Seconds(options_.timeout_seconds));
+                                     Seconds(options_.timeout_seconds), cluster_.get());
   open.subjects = SelectSubjects(target, open.pool->introduction().at("subjects"));
   if (run_.environment.empty()) Adopt(*open.pool);
   open.pool->Use(backend_);
+  Deal(open.subjects);
   return open;
+}
+
+void Session::Deal(const std::vector<Subject>& subjects) {
+  const ShardOption& shard = options_.shard;
+  others_checks_.clear();
+  for (const Subject& subject : subjects) {
+    for (const Property* property : ParseProperties(options_.properties)) {
+      if (property->AppliesTo(subject) &&
+          (shard.offset + checks_dealt_++) % shard.count != shard.index - 1) {
+        others_checks_.emplace(subject.name, property->name);
+      }
+    }
+  }
 }
 
 void Session::Adopt(Pool& pool) {
@@ -69,19 +90,27 @@ void Session::Adopt(Pool& pool) {
   terminal_.Print(Printable(fmt::format("torch {}, {} on {}, seed {}\n",
                                         run_.environment.at("torch").get<std::string>(),
                                         backend_.ranks, backend_.device, options_.seed)));
-  if (backend_.ranks != "nccl" || worlds_.back() <= backend_.gpus) return;
-  const auto first_dropped = std::upper_bound(worlds_.begin(), worlds_.end(), backend_.gpus);
+  const int machines = cluster_ != nullptr ? cluster_->machines() : 1;
+  run_.environment["machines"] = machines;
+  const int gpus = backend_.gpus * machines;
+  if (backend_.ranks != "nccl" || worlds_.back() <= gpus) return;
+  const auto first_dropped = std::upper_bound(worlds_.begin(), worlds_.end(), gpus);
   const std::vector<int> dropped(first_dropped, worlds_.end());
   worlds_.erase(first_dropped, worlds_.end());
   const std::string reason = fmt::format("{}: NCCL needs a GPU for each rank, and torch sees {}",
-                                         Numbered("world size", dropped), backend_.gpus);
+                                         Numbered("world size", dropped), gpus);
   if (worlds_.empty()) throw Unavailable(reason);
   run_.environment["unavailable_worlds"] = dropped;
+  run_.skipped.push_back(reason);
   terminal_.Print(RenderLines({{"not run", reason}}));
 }
 
 bool Session::Check(const Subject& subject, Trial& trial, const std::string& property,
                     const std::function<void(Search&)>& work) {
+  if (others_checks_.contains({subject.name, property})) {
+    run_.left_to_other_shards = true;
+    return true;
+  }
   PropertyResult& result = run_.properties.emplace_back();
   result.subject = subject.name;
   result.file = subject.file;
@@ -122,10 +151,30 @@ void Session::Conclude(PropertyResult& result) {
       failure.replay_command = "shardcheck replay " + ShellWord(failure.case_file.string());
       if (!options_.python.empty())
         failure.replay_command += " --python " + ShellWord(options_.python);
+      if (backend_.device == "cuda" && !failure.known && !options_.git_bisect &&
+          !IsCompiled(result.file)) {
+        failure.on_cpu = RetryOnCpu(failure);
+      }
     }
   }
   terminal_.Print(RenderProperty(result, run_.environment, terminal_.colour()));
   if (!result.broken.empty() && result.failures.empty()) terminal_.PrintError(RenderBroken(result));
+}
+
+std::string Session::RetryOnCpu(const Failure& failure) const {
+  const ScratchFolder scratch;
+  try {
+    const ProcessResult replay =
+        RunProcess({OwnExecutable(), "replay", fs::absolute(failure.case_file), "--git-bisect",
+                    "--ranks", "gloo", "--device", "cpu", "--python", ChoosePython(options_.python),
+                    "--out", scratch.path()});
+    if (replay.code == 1)
+      return "fails too, so no GPU is needed: replay with --ranks gloo --device cpu";
+    return replay.code == 0 ? "passes, so this needs a GPU" : "fails in another way, or cannot run";
+  } catch (const Interrupted&) {
+    // The findings must still be shown. The next wait throws again.
+    return "";
+  }
 }
 
 void Session::AddTolerances(const std::vector<ToleranceRule>& rules) {
@@ -133,6 +182,7 @@ void Session::AddTolerances(const std::vector<ToleranceRule>& rules) {
 }
 
 void Session::Finish() {
+  if (run_.properties.empty() && run_.left_to_other_shards) return;
   for (std::string& unmet : requirements_.Unmet(backend_, run_.Total())) {
     run_.obstacles.push_back(std::move(unmet));
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/cli/choices.h"
+#include "harness/cluster/cluster.h"
 #include "harness/report/terminal.h"
 #include "harness/search/search.h"
 
@@ -46,7 +47,10 @@ class Session {
 
  private:
   void Adopt(Pool& pool);
+  // Notes which of a target's checks --shard leaves to other runners.
+  void Deal(const std::vector<Subject>& subjects);
   void Conclude(PropertyResult& result);
+  std::string RetryOnCpu(const Failure& failure) const;
 
   const Options& options_;
   Terminal& terminal_;
@@ -56,7 +60,13 @@ class Session {
   std::vector<ToleranceRule> tolerances_;
   std::vector<KnownBug> known_;
   Backend backend_;
+  std::unique_ptr<Cluster> cluster_;
+  int checks_dealt_ = 0;
+  std::set<std::pair<std::string, std::string>> others_checks_;
 };
+
+// Runs the saved cases of the domain's subject and property that are in the options' folders.
+void ReplaySavedFailures(Session& session, const Domain& domain, Search& search);
 
 // The seed of one subject's property. It does not depend on what else is checked.
 uint64_t SeedFor(const Options& options, const Subject& subject, const Property& property);

@@ -175,6 +175,9 @@ Verdict JudgeEnding(const Evidence& evidence) {
       return Verdict::Of(Verdict::Outcome::kInconclusive,
                          "known values could not be put into the shards: " + finding.message);
     }
+    if (finding.error_type == "NoSharedFolder") {
+      return Verdict::Of(Verdict::Outcome::kInconclusive, finding.message);
+    }
     return Verdict::Of(std::move(finding));
   }
   if (const auto& proof = evidence.proof) {

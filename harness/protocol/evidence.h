@@ -94,6 +94,11 @@ Frames DecodeFrames(const Json& frames);
 // The main thread's stack in the last dump that Python's faulthandler wrote into `text`.
 Frames ParseStackDump(std::string_view text);
 
+// Whether a Python rank's dump has reached its outermost frame, the bootstrap.
+inline bool IsWholeDump(const Frames& stack) {
+  return !stack.empty() && stack.front().file == "<string>";
+}
+
 // `frames` without those of shardcheck's own plumbing and of Python's import machinery.
 Frames ForeignFrames(const Frames& frames);
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "harness/base/embedded.h"
 #include "harness/base/text.h"
 #include "harness/protocol/evidence.h"
 #include "harness/protocol/program.h"
@@ -26,11 +27,13 @@ constexpr const char* kBootstrap =
     "import sys; sys.path[:] = [sys.argv.pop()] + [p for p in sys.path if p]; "
     "from shardcheck.server import main; main()";
 
-void SetRankEnvironment(int hash_seed) {
+void SetRankEnvironment(int hash_seed, const std::string& interface) {
   setenv("PYTHONHASHSEED", std::to_string(hash_seed).c_str(), 1);
   setenv("PYTHONUNBUFFERED", "1", 1);
-  setenv("GLOO_SOCKET_IFNAME", "lo", 1);
-  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  for (const char* name : {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
+    // In a cluster, the user's own choice stands.
+    setenv(name, interface.empty() ? "lo" : interface.c_str(), interface.empty() ? 1 : 0);
+  }
   // A thread pool or a CUDA context made before a fork is broken after it.
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
                            "PYTORCH_NVML_BASED_CUDA_CHECK"}) {
@@ -53,7 +56,7 @@ void SetRankEnvironment(int hash_seed) {
   dup2(output, STDERR_FILENO);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(kept, kServerDescriptor);
-  SetRankEnvironment(options.hash_seed);
+  SetRankEnvironment(options.hash_seed, options.interface);
   const std::string package = options.scratch / "embedded";
   const char* python = options.python.c_str();
   if (IsCompiled(options.file)) {
@@ -81,6 +84,13 @@ std::string LastWords(const fs::path& log) {
 
 }  // namespace
 
+void ExtractPackage(const fs::path& scratch) {
+  constexpr std::string_view kRoot = "harness/python/";
+  for (const auto& [path, text] : EmbeddedFiles()) {
+    if (path.starts_with(kRoot)) WriteFile(scratch / "embedded" / path.substr(kRoot.size()), text);
+  }
+}
+
 ForkServer::ForkServer(const ForkServerOptions& options)
     : options_(options), log_(options.scratch / fmt::format("server-{}.log", options.hash_seed)) {
   auto [ours, theirs] = SocketPair();
@@ -91,6 +101,7 @@ ForkServer::ForkServer(const ForkServerOptions& options)
   channel_ = Channel(std::move(ours));
   channel_.Send(Pack({{"file", options.file.empty() ? "" : fs::absolute(options.file).string()},
                       {"preload", options.preload},
+                      {"meeting", options.meeting},
                       {"scratch", options.scratch.string()}}));
 }
 
@@ -123,6 +134,7 @@ bool ForkServer::AwaitReady(Seconds patience) {
   }
   if (reply->at("event") == "raised") RefuseImport(*reply);
   ready_ = true;
+  greeting_ = *reply;
   return !reply->at("cuda_started").get<bool>();
 }
 
@@ -155,6 +167,11 @@ void ForkServer::RefuseImport(const Json& error) const {
   if (!frames.empty()) where = "\n  at " + Describe(frames.front());
   if (frames.size() > 1) where += "\n  at " + Describe(frames.back());
   throw BadImport(fmt::format("{} does not import: {}{}", options_.file.string(), cause, where));
+}
+
+Server::Started ForkServer::Start(const fs::path& log, const fs::path& stacks) {
+  auto [ours, theirs] = SocketPair();
+  return {Fork(std::move(theirs), log, stacks), std::move(ours)};
 }
 
 pid_t ForkServer::Fork(Descriptor socket, const fs::path& log, const fs::path& stacks) {

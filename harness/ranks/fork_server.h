@@ -7,7 +7,7 @@
 #include <string>
 
 #include "harness/protocol/subject.h"
-#include "harness/ranks/channel.h"
+#include "harness/ranks/server.h"
 
 namespace shardcheck {
 
@@ -20,32 +20,37 @@ struct ForkServerOptions {
   // Whether the server imports the file, or leaves that to each rank.
   bool preload = true;
   int hash_seed = 0;
+  // By which ranks reach other machines. Empty keeps them on loopback.
+  std::string interface;
+  // If given, the server forks nothing, and takes these arguments to meeting.py.
+  Json meeting;
 };
+
+// Writes the `shardcheck` package where a server with this scratch folder looks for it.
+void ExtractPackage(const fs::path& scratch);
 
 // A process that has loaded torch, and forks ranks. It is the ranks' parent: it signals and reaps
 // them, and kills them when this object or the whole driver goes.
-class ForkServer {
+class ForkServer : public Server {
  public:
   // Starts the interpreter without waiting for it. Throws BadImport.
   explicit ForkServer(const ForkServerOptions& options);
-  ~ForkServer();
+  ~ForkServer() override;
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
 
-  // Waits for the imports. Returns false if they started CUDA, which a fork cannot use.
-  // Throws BadImport.
-  bool AwaitReady(Seconds patience);
+  bool AwaitReady(Seconds patience) override;
+  Started Start(const fs::path& log, const fs::path& stacks) override;
+  void DumpStacks(pid_t rank) override;
+  void Kill(pid_t rank) override;
+  std::optional<std::string> Exit(pid_t rank) override;
+  pollfd Interest() const override { return channel_.Interest(); }
+  bool compiled() const override { return IsCompiled(options_.file); }
 
-  // The rank talks on `socket`, prints to `log` and dumps its stacks to `stacks`.
+  // Starts a rank that talks on `socket`.
   pid_t Fork(Descriptor socket, const fs::path& log, const fs::path& stacks);
-  void DumpStacks(pid_t rank);
-  // Kills the rank and its process group, and forgets it.
-  void Kill(pid_t rank);
-
-  // "SIGSEGV" or "exit code 3" once the rank has ended. Throws Unavailable if the server has.
-  std::optional<std::string> Exit(pid_t rank);
-  pollfd Interest() const { return channel_.Interest(); }
-  bool compiled() const { return IsCompiled(options_.file); }
+  // What the server said when it was ready.
+  const Json& greeting() const { return greeting_; }
 
  private:
   std::optional<Json> AwaitReply(Seconds patience);
@@ -59,6 +64,7 @@ class ForkServer {
   Channel channel_{Descriptor()};
   pid_t pid_ = -1;
   bool ready_ = false;
+  Json greeting_;
   std::map<pid_t, std::optional<std::string>> exits_;
 };
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "harness/base/embedded.h"
 #include "harness/base/text.h"
 #include "harness/protocol/ledger.h"
+#include "harness/ranks/fork_server.h"
 
 namespace shardcheck {
 namespace {
@@ -17,13 +17,6 @@ constexpr Seconds kHostGrace{10};
 constexpr int kWarmRanksMax = 40;
 // torch never closes a process group's sockets, and some subjects make a mesh for every case.
 constexpr int kGroupsMax = 48;
-
-void ExtractPackage(const fs::path& scratch) {
-  constexpr std::string_view kRoot = "harness/python/";
-  for (const auto& [path, text] : EmbeddedFiles()) {
-    if (path.starts_with(kRoot)) WriteFile(scratch / "embedded" / path.substr(kRoot.size()), text);
-  }
-}
 
 std::string FirstFailure(const Evidence& evidence) {
   for (const RankRecord& record : evidence.ranks) {
@@ -44,8 +37,10 @@ bool EndedCleanly(const RankRecord& record, const Backend& backend) {
 
 }  // namespace
 
-Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout)
-    : step_timeout_(step_timeout), start_timeout_(std::max(step_timeout, kStartTimeoutMin)) {
+Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers)
+    : peers_(peers),
+      step_timeout_(step_timeout),
+      start_timeout_(std::max(step_timeout, kStartTimeoutMin)) {
   if (!StartServers(python, file, true) && !StartServers(python, file, false)) {
     throw Unavailable(python + " starts CUDA while it imports torch, so ranks cannot be forked");
   }
@@ -61,9 +56,13 @@ bool Pool::StartServers(const std::string& python, const fs::path& file, bool pr
   servers_.clear();
   scratch_ = std::make_unique<ScratchFolder>();
   if (!IsCompiled(file)) ExtractPackage(scratch_->path());
-  for (const int seed : HashSeeds(IsCompiled(file) ? 1 : kHashSeeds)) {
+  for (const int seed : HashSeeds(IsCompiled(file) || peers_ != nullptr ? 1 : kHashSeeds)) {
     servers_.push_back(std::make_unique<ForkServer>(
-        ForkServerOptions{python, scratch_->path(), file, preload, seed}));
+        ForkServerOptions{python, scratch_->path(), file, preload, seed,
+                          peers_ != nullptr ? peers_->interface() : ""}));
+  }
+  if (peers_ != nullptr) {
+    for (auto& server : peers_->StartServers(file, preload)) servers_.push_back(std::move(server));
   }
   return std::all_of(servers_.begin(), servers_.end(),
                      [&](const auto& server) { return server->AwaitReady(start_timeout_); });
@@ -109,12 +108,15 @@ Pool::WarmWorld Pool::StartWorld(int key) {
   const fs::path folder = scratch_->path() / fmt::format("world-{}", worlds_started_++);
   WarmWorld warm{key, std::make_unique<World>(servers_, size, folder), {}};
   std::vector<Packet> joins(size);
+  const int machines = peers_ != nullptr ? static_cast<int>(servers_.size()) : 1;
+  const std::string store = peers_ != nullptr ? peers_->NameWorld() : "";
   for (int rank = 0; rank < size; ++rank) {
     joins[rank] = Pack({{"op", "join"},
+                        {"store", store},
                         {"rank", rank},
                         {"world", size},
                         {"backend", key == kSingleDevice ? "" : backend_.ranks},
-                        {"gpu", backend_.device == "cuda" ? rank % backend_.gpus : -1},
+                        {"gpu", backend_.device == "cuda" ? rank / machines % backend_.gpus : -1},
                         {"folder", folder.string()}});
   }
   const Evidence evidence = warm.world->Exchange(joins, {start_timeout_, kWarmSettle});

@@ -22,8 +22,10 @@ struct Backend {
 // global state.
 class Pool : public Executor {
  public:
-  // `file` may be empty. Throws BadImport.
-  Pool(const std::string& python, const fs::path& file, Seconds step_timeout);
+  // `file` may be empty. With `peers`, which must outlive the pool, ranks take turns among the
+  // machines, starting with this one. Throws BadImport.
+  Pool(const std::string& python, const fs::path& file, Seconds step_timeout,
+       Peers* peers = nullptr);
 
   // The interpreter's "environment" and the file's "subjects".
   const Json& introduction() const { return introduction_; }
@@ -55,6 +57,7 @@ class Pool : public Executor {
   Evidence Request(int key, const Json& request, std::string_view blob, bool fresh);
   bool IsReusable(WarmWorld& warm, const Evidence& evidence) const;
 
+  Peers* peers_;
   Seconds step_timeout_;
   Seconds start_timeout_;
   Backend backend_;
@@ -63,7 +66,7 @@ class Pool : public Executor {
   int worlds_started_ = 0;
   // Destroyed from the last: worlds, then their servers, then the folder.
   std::unique_ptr<ScratchFolder> scratch_;
-  std::vector<std::unique_ptr<ForkServer>> servers_;
+  std::vector<std::unique_ptr<Server>> servers_;
   // Most recently used first.
   std::list<WarmWorld> worlds_;
 };

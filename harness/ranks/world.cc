@@ -42,14 +42,14 @@ bool IsWaiting(const Frames& stack) {
 
 }  // namespace
 
-World::Process::Process(ForkServer& parent, const fs::path& stem)
+World::Process::Process(Server& parent, const fs::path& stem)
     : server(parent), log(stem.string() + ".log"), stacks(stem.string() + ".stacks") {
-  auto [ours, theirs] = SocketPair();
-  channel = Channel(std::move(ours));
-  pid = server.Fork(std::move(theirs), log, stacks);
+  Server::Started started = server.Start(log, stacks);
+  channel = Channel(std::move(started.socket));
+  pid = started.pid;
 }
 
-World::World(const std::vector<std::unique_ptr<ForkServer>>& servers, int size, fs::path folder)
+World::World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder)
     : folder_(std::move(folder)) {
   fs::create_directories(folder_);
   for (int rank = 0; rank < size; ++rank) {
@@ -215,13 +215,13 @@ void World::SampleStacks(Evidence& evidence) {
     ranks_[rank]->server.DumpStacks(ranks_[rank]->pid);
     awaited.push_back(rank);
   }
-  // The main thread's outermost frame, the bootstrap, ends a dump. A stopped rank writes none.
+  // A stopped rank writes no dump.
   for (const auto start = Clock::now(); !awaited.empty() && Since(start) < kDumpPatience;) {
     Await({}, kWatchTick / 4);
     std::erase_if(awaited, [&](int rank) {
       Frames& stack = evidence.ranks[rank].stack;
       stack = ParseStackDump(ReadTail(ranks_[rank]->stacks, kLogBytesMax));
-      return !stack.empty() && stack.front().file == "<string>";
+      return IsWholeDump(stack);
     });
   }
   // Otherwise a later crash that dumps nothing would be given this stack.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/protocol/evidence.h"
-#include "harness/ranks/fork_server.h"
+#include "harness/ranks/server.h"
 
 namespace shardcheck {
 
@@ -20,7 +20,7 @@ class World {
  public:
   // Forks rank r from servers[r % servers.size()], which must outlive the world. Creates `folder`
   // for logs, and removes it at the end.
-  World(const std::vector<std::unique_ptr<ForkServer>>& servers, int size, fs::path folder);
+  World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder);
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -37,12 +37,12 @@ class World {
 
  private:
   struct Process {
-    Process(ForkServer& parent, const fs::path& stem);
+    Process(Server& parent, const fs::path& stem);
     ~Process() { server.Kill(pid); }
     Process(const Process&) = delete;
     Process& operator=(const Process&) = delete;
 
-    ForkServer& server;
+    Server& server;
     fs::path log;
     fs::path stacks;
     Channel channel{Descriptor()};

@@ -21,7 +21,9 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
   fs::path folder = out / name;
   const std::string text = EncodeSavedCase(context, fs::absolute(folder));
   std::error_code ignored;
-  for (int copy = 2; fs::exists(folder / "case.json", ignored) &&
+  fs::create_directories(out, ignored);
+  // Making the folder claims it, also against another run that shares `out`.
+  for (int copy = 2; !fs::create_directory(folder, ignored) && fs::exists(folder, ignored) &&
                      ReadTail(folder / "case.json", text.size() + 1) != text;
        ++copy) {
     folder = out / fmt::format("{}-{}", name, copy);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "harness/base/embedded.h"
+#include "harness/report/heat.h"
 
 namespace shardcheck {
 namespace {
@@ -21,6 +22,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
   constexpr std::array kBlames = {"unknown", "subject", "pytorch"};
   const Finding& finding = failure.finding();
   Json encoded = {{"subject", result.subject},
+                  {"file", result.file.string()},
                   {"property", result.property},
                   {"kind", Name(failure.kind())},
                   {"step", finding.step},
@@ -28,6 +30,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
                   {"ranks", finding.ranks},
                   {"message", MessageOf(failure)},
                   {"case", EncodeCase(failure.smallest)},
+                  {"summary", DescribeCase(failure.smallest)},
                   {"drawn_case", EncodeCase(failure.drawn)},
                   {"minimal", failure.minimal},
                   {"hits", failure.hits},
@@ -36,6 +39,8 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
                   {"replay", failure.case_file.string()},
                   {"repro", failure.repro_file.string()}};
   if (!failure.cause.empty()) encoded["cause"] = failure.cause;
+  if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;
+  if (const std::optional<Json> heat = EncodeHeat(failure)) encoded["heat"] = *heat;
   if (failure.golden) encoded["golden"] = failure.golden->file.string();
   if (const std::optional<KnownBug>& bug = failure.known) {
     encoded.update({{"id", bug->id}, {"title", bug->title}, {"link", bug->link}});
@@ -51,10 +56,13 @@ Json EncodeSetbacks(const std::vector<Setback>& setbacks) {
   return encoded;
 }
 
-Json EncodeCheck(const PropertyResult& result) {
+Json EncodeCheck(const PropertyResult& result, const Json& environment) {
   return {{"subject", result.subject},
           {"file", result.file.string()},
           {"property", result.property},
+          {"torch", environment.value("torch", "")},
+          {"ranks", environment.value("ranks", "")},
+          {"device", environment.value("device", "")},
           {"seconds", result.seconds},
           {"cases", EncodeTally(result.tally)},
           {"not_run", result.not_run},
@@ -74,7 +82,7 @@ Json JsonReport(const RunResult& run) {
     for (const Failure& failure : result.failures)
       findings.push_back(EncodeFailure(result, failure));
     for (const Failure& failure : result.known) known.push_back(EncodeFailure(result, failure));
-    checks.push_back(EncodeCheck(result));
+    checks.push_back(EncodeCheck(result, run.environment));
   }
   Json report = {{"format", kReportFormat},
                  {"shardcheck", Version()},
@@ -86,6 +94,7 @@ Json JsonReport(const RunResult& run) {
                  {"findings", findings},
                  {"known", known},
                  {"unchecked", run.Gaps()},
+                 {"skipped", run.skipped},
                  {"checks", checks}};
   const std::vector<const PropertyResult*> broken = run.BrokenSubjects();
   if (!run.error.empty()) {

@@ -25,6 +25,10 @@ struct RunResult {
   std::vector<PropertyResult> properties;
   // Why the run as a whole is not a pass: an unmet requirement, an interrupt, a missing backend.
   std::vector<std::string> obstacles;
+  // What was left out on purpose, and why.
+  std::vector<std::string> skipped;
+  // Whether --shard gave a check to another runner.
+  bool left_to_other_shards = false;
   // Bad input that ended the run, or empty.
   std::string error;
   double seconds = 0;

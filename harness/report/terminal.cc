@@ -49,6 +49,7 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
   if (!failure.passes_with.empty())
     lines.push_back({"passes with", Join(failure.passes_with, " · ")});
   if (failure.blame != Blame::kUnknown) lines.push_back({"fault", DescribeBlame(failure)});
+  if (!failure.on_cpu.empty()) lines.push_back({"on a CPU", failure.on_cpu});
   if (!failure.case_file.empty()) {
     lines.push_back({"replay", failure.replay_command});
     lines.push_back({"repro", failure.repro_file.string()});
@@ -158,6 +159,11 @@ std::string RenderBroken(const PropertyResult& result) {
                      advice);
 }
 
+std::string TintedVerdict(const std::string& verdict, bool colour) {
+  if (verdict == "agree") return Tinted(verdict, Tint::kGreen, colour);
+  return Tinted(verdict, verdict == "disagree" ? Tint::kRed : Tint::kYellow, colour);
+}
+
 std::string RenderSummary(const RunResult& run, bool colour) {
   std::set<std::string> known;
   for (const PropertyResult& result : run.properties) {
@@ -166,17 +172,13 @@ std::string RenderSummary(const RunResult& run, bool colour) {
   std::string counts = Counted(run.Total().compared, "case") + " compared";
   if (run.FindingCount() > 0) counts = Counted(run.FindingCount(), "finding") + ", " + counts;
   if (!known.empty()) counts += ", " + Counted(std::ssize(known), "known PyTorch bug");
-  const std::string verdict = run.VerdictName();
-  const Tint tint = verdict == "agree"      ? Tint::kGreen
-                    : verdict == "disagree" ? Tint::kRed
-                                            : Tint::kYellow;
   std::vector<Line> gaps;
   for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", gap});
   for (const PropertyResult* broken : run.BrokenSubjects()) {
     gaps.push_back({"broken", Title(*broken) + " fails on one device too, so the exit code is 2"});
   }
-  return fmt::format("\n{}: {} in {:.1f} s\n{}", Tinted(verdict, tint, colour), counts, run.seconds,
-                     RenderLines(gaps));
+  return fmt::format("\n{}: {} in {:.1f} s\n{}", TintedVerdict(run.VerdictName(), colour), counts,
+                     run.seconds, RenderLines(gaps));
 }
 
 Terminal::Terminal()

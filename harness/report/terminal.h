@@ -12,6 +12,7 @@ namespace shardcheck {
 enum class Tint : uint8_t { kRed = 31, kGreen = 32, kYellow = 33 };
 
 std::string Tinted(std::string_view text, Tint tint, bool colour);
+std::string TintedVerdict(const std::string& verdict, bool colour);
 // Printable, with newlines spelt too.
 std::string OneLine(std::string_view text);
 

@@ -37,6 +37,8 @@ struct Failure {
   fs::path case_file;
   fs::path repro_file;
   std::string replay_command;
+  // For a failure on GPUs: what the same case does on CPU ranks.
+  std::string on_cpu;
 
   const Finding& finding() const { return attempt.verdict.finding; }
   Kind kind() const { return flaky ? Kind::kFlaky : finding().kind; }

@@ -164,7 +164,15 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
 void Search::Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget) {
   Failure& kept = result_.failures.emplace_back(std::move(failure));
   Investigation investigation(trial_, domain, known_, progress_, kept);
-  if (!investigation.Confirm()) {
+  bool confirmed = false;
+  try {
+    confirmed = investigation.Confirm();
+  } catch (const Unavailable&) {
+    // Whatever took the ranks away may be what made them fail.
+    result_.failures.pop_back();
+    throw;
+  }
+  if (!confirmed) {
     result_.notes.insert(fmt::format(
         "a case failed ({}) after others had run in the same processes, and passes in new ones; "
         "every later case got new processes",

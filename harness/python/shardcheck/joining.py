@@ -11,13 +11,19 @@ import torch.distributed as dist
 
 from .api import Context
 from .compat import init_device_mesh
+from .meeting import AbsentFolder, cluster_store
 
 # Whoever started the ranks owns every deadline. c10d's own would turn slowness into an exception.
 _NEVER = datetime.timedelta(days=7)
 
 
-def join_world(rank: int, world: int, backend: str, gpu: int, folder: str) -> Context:
-    """Meets the other ranks in `folder`. An empty `backend` makes no process group."""
+def join_world(
+    rank: int, world: int, backend: str, gpu: int, folder: str, name: str = ""
+) -> Context:
+    """Meets the other ranks in `folder`, or under `name` in a cluster's store.
+
+    An empty `backend` makes no process group.
+    """
     device, mesh = torch.device("cpu"), None
     if gpu >= 0:
         device = torch.device("cuda", gpu)
@@ -25,8 +31,10 @@ def join_world(rank: int, world: int, backend: str, gpu: int, folder: str) -> Co
     if backend:
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(gpu if gpu >= 0 else rank))
         os.environ.update(WORLD_SIZE=str(world))
-        store = dist.FileStore(os.path.join(folder, "store"), world)
+        path = os.path.join(folder, "store")
+        store = cluster_store(name, _NEVER) if name else dist.FileStore(path, world)
         store.set_timeout(_NEVER)
         dist.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=_NEVER)
         mesh = init_device_mesh(device.type, (world,))
-    return Context(rank, world, device, mesh, pathlib.Path(folder, "shared"))
+    shared = pathlib.Path(folder, "shared") if os.path.isdir(folder) else AbsentFolder()
+    return Context(rank, world, device, mesh, shared)

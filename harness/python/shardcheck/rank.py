@@ -13,7 +13,8 @@ import torch
 import torch.distributed as dist
 
 from .api import Context, Subject
-from .catalog import describe_subject
+from .calls import call_on_rank
+from .catalog import describe_subject, imported_modules
 from .codec import decode_tensors, encode_report
 from .errors import describe_error
 from .joining import join_world
@@ -63,10 +64,10 @@ class Rank:
         self.wire.send(*encode_report(report))
 
     def join(
-        self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str
+        self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str, store: str
     ) -> None:
         self.subjects()
-        self.ctx = join_world(rank, world, backend, gpu, folder)
+        self.ctx = join_world(rank, world, backend, gpu, folder, store)
         if backend:
             start_ledger(self.wire.send)
 
@@ -79,6 +80,10 @@ class Rank:
         probe(capability, self.ctx)
 
     def perform(self, blob: bytearray, subject: str, steps: list[Any], source: list[Any]) -> None:
+        if not subject:
+            self.wire.send({"event": "step", "name": "call"})
+            call_on_rank(imported_modules[-1], self.ctx)
+            return
         tensors = decode_tensors(source, blob)
         run = Run(self.subjects()[subject], self.ctx, tensors, self.report)
         for name, arguments in steps:

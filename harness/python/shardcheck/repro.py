@@ -22,6 +22,7 @@ import torch
 import torch.distributed as dist
 
 from .api import Choice, Context, Subject
+from .calls import on_ranks  # noqa: F401 (a test file with subjects may use it)
 from .catalog import import_subjects
 from .codec import decode_tensors
 from .compat import DTensor

@@ -145,14 +145,16 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
         importing = "file"
         if request["preload"]:
             subjects()
+        meeting = request["meeting"]
+        met = importlib.import_module("shardcheck.meeting").meet(**meeting) if meeting else {}
     except BaseException as error:
         wire.send({"event": "raised", "importing": importing, **describe_error(error)})
         return
     # From here on this process only waits on its socket, and must outlive the driver to clean up.
     prctl(_PR_SET_PDEATHSIG, 0)
     gc.freeze()
-    wire.send({"event": "ready", "cuda_started": torch.cuda.is_initialized()})
     try:
+        wire.send({"event": "ready", "cuda_started": torch.cuda.is_initialized(), **met})
         Server(wire, subjects).serve()
     finally:
         end_descendants()

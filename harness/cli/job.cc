@@ -1,0 +1,55 @@
+#include "harness/cli/job.h"
+
+#include "harness/cli/commands.h"
+#include "harness/report/json_report.h"
+
+namespace shardcheck {
+namespace {
+
+// Returns the fields that the command adds to the JSON report.
+Json Dispatch(const Options& options, Terminal& terminal, RunResult& run) {
+  const Command command = options.command;
+  if (command == Command::kDoctor) return Doctor(options, terminal, run);
+  if (command == Command::kGoldenRecord) return RecordGoldens(options, terminal, run);
+  if (command == Command::kGoldenCheck) {
+    CheckGoldens(options, terminal, run);
+  } else if (command == Command::kReplay) {
+    ReplayCase(options, terminal, run);
+  } else if (command == Command::kCall) {
+    CallOnRanks(options, terminal, run);
+  } else {
+    SHARDCHECK_ASSERT(command == Command::kRun);
+    RunSubjects(options, terminal, run);
+  }
+  return Json::object();
+}
+
+}  // namespace
+
+JobResult RunJob(const Options& options, Terminal& terminal) {
+  const Clock::time_point start = Clock::now();
+  JobResult job;
+  RunResult& run = job.run;
+  run.compares = options.command != Command::kDoctor && options.command != Command::kGoldenRecord;
+  Json additions = Json::object();
+  try {
+    additions = Dispatch(options, terminal, run);
+  } catch (const BadImport& error) {
+    run.error = error.what();
+  } catch (const BadInput& error) {
+    run.error = error.what();
+    job.aborts = true;
+  } catch (const Unavailable& error) {
+    run.obstacles.emplace_back(error.what());
+  } catch (const Interrupted&) {
+    run.obstacles.emplace_back("the run was interrupted");
+    job.aborts = job.interrupted = true;
+  }
+  run.seconds = Since(start).count();
+  if (!run.error.empty()) terminal.PrintError(run.error);
+  job.report = JsonReport(run);
+  job.report.update(additions);
+  return job;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,70 @@
+"""Runs any test function on several ranks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import pickle
+import tempfile
+import unittest
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .api import Context
+from .command import run_command
+
+# Names the file in which a test leaves its own arguments for its ranks.
+_VARIABLE = "SHARDCHECK_CALL"
+
+
+def on_ranks(
+    world: int, *, ranks: str = "gloo", device: str | None = None, timeout: float = 60
+) -> Callable[[Callable[..., Any]], Callable[..., None]]:
+    """Makes a test run on `world` ranks. A parameter called `ctx` gets the rank's context.
+
+    A rank that raises, dies or deadlocks fails the test at once. Other arguments are pickled.
+    """
+    if not isinstance(world, int):
+        raise TypeError("on_ranks needs a world size: @on_ranks(2)")
+    options = ["--world", str(world), "--ranks", ranks, "--timeout", str(timeout)]
+    options += ["--device", device] if device else []
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., None]:
+        if "<locals>" in function.__qualname__:
+            raise TypeError("on_ranks needs a function that ranks can find in its file")
+
+        @functools.wraps(function)
+        def test(*args: Any, **kwargs: Any) -> None:
+            __tracebackhide__ = True
+            with tempfile.NamedTemporaryFile() as call:
+                pickle.dump((function.__qualname__, args, kwargs), call)
+                call.flush()
+                words = [
+                    "call",
+                    inspect.getfile(inspect.unwrap(function)),
+                    "--name",
+                    function.__name__,
+                ]
+                outcome = run_command([*words, *options], {_VARIABLE: call.name})
+            if outcome.code != 0:
+                raise AssertionError(f"\n{outcome.text}")
+            if outcome.report["skipped"]:
+                raise unittest.SkipTest(outcome.report["skipped"][0])
+
+        signature = inspect.signature(function)
+        fixtures = [entry for entry in signature.parameters.values() if entry.name != "ctx"]
+        vars(test).update(__signature__=signature.replace(parameters=fixtures), body=function)
+        return test
+
+    return decorate
+
+
+def call_on_rank(module: ModuleType, ctx: Context) -> None:
+    with open(os.environ[_VARIABLE], "rb") as call:
+        name, args, kwargs = pickle.load(call)
+    test: Any = functools.reduce(getattr, name.split("."), module)
+    if "ctx" in inspect.signature(test.body).parameters:
+        kwargs["ctx"] = ctx
+    test.body(*args, **kwargs)

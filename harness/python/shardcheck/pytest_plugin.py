@@ -1,0 +1,37 @@
+"""Makes each subject in a test file a test."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+import pytest
+
+from .api import Subject
+from .command import run_command
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = "options for `shardcheck run`, such as '--cases 20 --require cuda'"
+    parser.addoption("--shardcheck", metavar="OPTIONS", help=text)
+    parser.addini("shardcheck", text)
+
+
+class SubjectTest(pytest.Item):
+    def runtest(self) -> None:
+        options = self.config.getoption("shardcheck") or self.config.getini("shardcheck")
+        outcome = run_command(["run", f"{self.path}::{self.name}", *shlex.split(options)], {})
+        # A check that could not run fails too: a skip would go unseen.
+        if outcome.code != 0:
+            pytest.fail(outcome.text, pytrace=False)
+        self.add_report_section("call", "shardcheck", outcome.text)
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, self.name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> SubjectTest | None:
+    if isinstance(obj, Subject) and isinstance(collector, pytest.Module):
+        return SubjectTest.from_parent(collector, name=name)
+    return None
