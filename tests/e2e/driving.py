@@ -53,29 +53,30 @@ class Driver:
         self.temporary.mkdir()
         # Every process that the command starts inherits this, which is how they are found.
         self.environment = {**os.environ, "TMPDIR": str(self.temporary)}
+        self.environment["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
     def write(self, name, text):
         (self.folder / name).write_text(PRELUDE + textwrap.dedent(text))
         return name
 
-    def start(self, *arguments, **options):
-        (self.folder / "report.json").unlink(missing_ok=True)
-        command = [SHARDCHECK, *map(str, arguments), "--json", "report.json"]
-        if "--python" not in command:
+    def start(self, *arguments, report="report.json", **options):
+        (self.folder / report).unlink(missing_ok=True)
+        command = [SHARDCHECK, *map(str, arguments), "--json", report]
+        if "--python" not in command and arguments[0] not in ("bisect", "merge"):
             command += ["--python", sys.executable]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
             command, cwd=self.folder, env=self.environment, text=True, **options
         )
 
-    def finish(self, process):
+    def finish(self, process, report="report.json"):
         try:
             out, err = process.communicate(timeout=PATIENCE_SECONDS)
         finally:
             process.kill()
         # pytest shows this in full when a test fails, and cuts an assertion's message short.
         print(out, err)
-        report = self.folder / "report.json"
+        report = self.folder / report
         parsed = json.loads(report.read_text()) if report.exists() else {}
         return Result(process.returncode, out, err, parsed)
 
