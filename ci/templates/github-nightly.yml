@@ -1,0 +1,31 @@
+# Searches for 20 minutes on torch's nightly, with new cases each night.
+# Copy it to .github/workflows/, and list shardcheck in your requirements. Set the repository
+# variable TORCH_NIGHTLY_INDEX to the index that PyTorch's install page gives for CPU nightlies.
+name: shardcheck on torch nightly
+on:
+  schedule:
+    - cron: "17 5 * * *"
+  workflow_dispatch:
+permissions:
+  contents: read
+jobs:
+  search:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    env:
+      INDEX: ${{ vars.TORCH_NIGHTLY_INDEX }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements.txt
+      - run: pip install --pre --upgrade torch --index-url "${INDEX:?set TORCH_NIGHTLY_INDEX}"
+      - run: >
+          shardcheck run suite.toml --time 1200 --seed "$GITHUB_RUN_NUMBER" --github
+          --out shardcheck --json shardcheck/report.json --html shardcheck/report.html
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: shardcheck
+          path: shardcheck
