@@ -37,9 +37,9 @@ shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoint
 shardcheck_library(render harness/render shardcheck_base)
 shardcheck_library(cluster harness/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/bisect shardcheck_ranks)
-shardcheck_library(gate harness/gate shardcheck_report shardcheck_ranks)
-shardcheck_library(cli harness/cli shardcheck_gate shardcheck_render shardcheck_cluster
-                   shardcheck_bisect CLI11::CLI11)
+shardcheck_library(gate harness/gate shardcheck_report shardcheck_render shardcheck_ranks)
+shardcheck_library(cli harness/cli shardcheck_gate shardcheck_cluster shardcheck_bisect
+                   CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
 # code does, so the compiler may fuse no arithmetic.

@@ -59,7 +59,8 @@ Options OptionsFor(const SuiteCheck& check, Options options, size_t checks) {
   if (!options.given.contains("--timeout")) {
     options.timeout_seconds = check.timeout_seconds.value_or(options.timeout_seconds);
   }
-  if (!check.place.empty()) options.saved_folders = {check.saved, options.out};
+  options.replays_saved = !check.place.empty();
+  options.saved_folder = check.saved;
   return options;
 }
 
@@ -73,11 +74,11 @@ class Gate {
       const SuiteCheck& check = suite_.checks[i];
       Options options = OptionsFor(check, options_, suite_.checks.size());
       options.shard.offset = static_cast<int>(i);
-      if (!check.name.empty()) terminal_.Print("\ncheck " + OneLine(check.name) + "\n");
+      if (!check.title.empty()) terminal_.Print("\ncheck " + OneLine(check.title) + "\n");
       if (Admits(check, options)) RunCheck(check, options);
     }
-    const bool saw_all = options_.shard.count == 1 && options_.properties.empty() && !ended_ &&
-                         !skipped_ && report_["unchecked"].empty() && !report_.contains("error");
+    const bool saw_all = options_.properties.empty() && !ended_ && !skipped_ &&
+                         report_["unchecked"].empty() && !report_.contains("error");
     for (const ExpectedFailure& failure : suite_.expected_failures) {
       if (!saw_all || placed_.contains(&failure)) continue;
       report_["unchecked"].push_back(
@@ -88,7 +89,10 @@ class Gate {
 
  private:
   Answer Holds(const std::vector<Condition>& when, const Options& options) {
-    PythonInterpreter interpreter(ChoosePython(options.python));
+    Names files;
+    for (const std::string& target : options.targets)
+      files.push_back(target.substr(0, target.rfind("::")));
+    PythonInterpreter interpreter(ChoosePython(options.python), files);
     try {
       return Evaluate(when, interpreter);
     } catch (const Unavailable& error) {
@@ -103,7 +107,7 @@ class Gate {
   bool Admits(const SuiteCheck& check, const Options& options) {
     const Answer answer = Holds(check.when, options);
     if (answer.holds == true) return true;
-    const std::string text = fmt::format("the check '{}': {}", check.name, answer.reason);
+    const std::string text = fmt::format("the check '{}': {}", check.title, answer.reason);
     report_[answer.holds ? "skipped" : "unchecked"].push_back(text);
     terminal_.Print(RenderLines({{"not run", answer.reason}}));
     skipped_ = true;
@@ -127,6 +131,7 @@ class Gate {
       part["unchecked"].push_back("the run was interrupted");
       ended_ = true;
     }
+    NoteBrokenSubjects(part);
     AddReport(part, report_);
   }
 
@@ -134,7 +139,11 @@ class Gate {
     JobResult job = RunJob(options, terminal_);
     ended_ |= job.interrupted;
     const RunResult& run = job.run;
-    if (run.properties.empty() && run.left_to_other_shards && run.obstacles.empty()) {
+    for (const ExpectedFailure& failure : suite_.expected_failures) {
+      if (run.left_to_other_shards.contains({failure.subject, failure.property}))
+        placed_.insert(&failure);
+    }
+    if (run.properties.empty() && !run.left_to_other_shards.empty() && run.obstacles.empty()) {
       job.report["unchecked"].clear();
     }
     for (const char* list : {"checks", "findings", "known"}) {
@@ -208,6 +217,9 @@ Conclusion RunGate(const Options& options, Terminal& terminal) {
   if (options.cluster)
     throw BadInput("--cluster takes Python files, without a suite, --shard or --baseline");
   const Json baseline = options.baseline.empty() ? Json() : ReadReport(options.baseline);
+  if (!baseline.is_null() && baseline["cases"]["compared"] == 0) {
+    throw BadInput(options.baseline + " compared no case, so it is no baseline");
+  }
   Json report = CollectReport(options, terminal);
   if (!baseline.is_null()) RequireCoverage(baseline, report);
   const ExitCode code = SettleVerdict(report);

@@ -97,8 +97,9 @@ struct Options {
   std::string markdown;
   std::string baseline;
   ShardOption shard;
-  // Where to look for saved cases to run first.
-  std::vector<std::string> saved_folders;
+  // Whether the cases in `out` and in `saved_folder` run before any is drawn.
+  bool replays_saved = false;
+  std::string saved_folder;
   std::string starter_folder;
   std::string call_name;
   bool github = false;

@@ -42,17 +42,35 @@ std::shared_ptr<const Golden> FindGolden(const SavedCase& saved) {
   throw BadInput(fmt::format("{} no longer has a golden for this case", manifest.string()));
 }
 
-// Whether `saved` is of this domain, and still names the subject's parameters.
-bool BelongsTo(const SavedCase& saved, const Domain& domain) {
+// Why a case of the domain's subject and property can no longer be run, if it cannot.
+std::optional<std::string> WhyStale(const SavedCase& saved, const Domain& domain) {
   const Subject& subject = domain.subject();
   const Json& params = saved.test_case.model.params;
   const auto is_given = [&](const Parameter& parameter) { return params.contains(parameter.name); };
   std::error_code ignored;
-  return saved.subject == subject.name && saved.test_case.property == domain.property().name &&
-         saved.golden.empty() && fs::equivalent(saved.subject_file, subject.file, ignored) &&
-         saved.test_case.world <= domain.worlds().back() &&
-         params.size() == subject.params.size() &&
-         std::all_of(subject.params.begin(), subject.params.end(), is_given);
+  if (!fs::equivalent(saved.subject_file, subject.file, ignored)) {
+    return "it is of " + saved.subject_file.string();
+  }
+  if (saved.test_case.world > domain.worlds().back()) return "it needs more ranks than are drawn";
+  if (params.size() != subject.params.size() ||
+      !std::all_of(subject.params.begin(), subject.params.end(), is_given)) {
+    return "the subject now has other parameters";
+  }
+  return std::nullopt;
+}
+
+// The findings' folders in `out`, and those and any JSON file in the suite's own folder.
+std::set<fs::path> SavedCaseFiles(const Options& options) {
+  std::set<fs::path> files;
+  std::error_code ignored;
+  for (const std::string* folder : {&options.saved_folder, &options.out}) {
+    for (const auto& entry : fs::directory_iterator(*folder, ignored)) {
+      const bool is_case = folder != &options.out && entry.path().extension() == ".json";
+      const fs::path file = is_case ? entry.path() : entry.path() / "case.json";
+      if (fs::exists(file, ignored)) files.insert(fs::proximate(file));
+    }
+  }
+  return files;
 }
 
 }  // namespace
@@ -67,17 +85,18 @@ void RequirePythonCase(const Options& options) {
 }
 
 void ReplaySavedFailures(Session& session, const Domain& domain, Search& search) {
-  std::set<fs::path> files;
-  std::error_code ignored;
-  for (const std::string& folder : session.options().saved_folders) {
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-      const fs::path file = entry.path() / "case.json";
-      if (fs::exists(file, ignored)) files.insert(fs::proximate(file));
-    }
-  }
-  for (const fs::path& file : files) {
+  if (!session.options().replays_saved) return;
+  for (const fs::path& file : SavedCaseFiles(session.options())) {
     const SavedCase saved = ReadSavedCase(file);
-    if (!BelongsTo(saved, domain)) continue;
+    // A golden's case runs with the goldens.
+    if (saved.subject != domain.subject().name ||
+        saved.test_case.property != domain.property().name || !saved.golden.empty()) {
+      continue;
+    }
+    if (const std::optional<std::string> reason = WhyStale(saved, domain)) {
+      session.run().skipped.push_back(fmt::format("the saved case {}: {}", file.string(), *reason));
+      continue;
+    }
     search.Replay(domain, FollowEdits(saved.test_case, domain), saved.flaky ? kFlakyTries : 1,
                   nullptr);
   }

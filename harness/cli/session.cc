@@ -108,7 +108,7 @@ void Session::Adopt(Pool& pool) {
 bool Session::Check(const Subject& subject, Trial& trial, const std::string& property,
                     const std::function<void(Search&)>& work) {
   if (others_checks_.contains({subject.name, property})) {
-    run_.left_to_other_shards = true;
+    run_.left_to_other_shards.emplace(subject.name, property);
     return true;
   }
   PropertyResult& result = run_.properties.emplace_back();
@@ -182,7 +182,7 @@ void Session::AddTolerances(const std::vector<ToleranceRule>& rules) {
 }
 
 void Session::Finish() {
-  if (run_.properties.empty() && run_.left_to_other_shards) return;
+  if (run_.properties.empty() && !run_.left_to_other_shards.empty()) return;
   for (std::string& unmet : requirements_.Unmet(backend_, run_.Total())) {
     run_.obstacles.push_back(std::move(unmet));
   }

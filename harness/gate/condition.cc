@@ -64,6 +64,11 @@ Condition ParseCondition(const std::string& text) {
         "'PACKAGE>=VERSION'",
         text));
   }
+  // As packages these would only be absent, and the check left out.
+  if (condition.form == Condition::Form::kVersion &&
+      Contains({"gpu", "cuda", "world"}, condition.name)) {
+    throw BadInput(fmt::format("'{}' is not a package; did you mean 'gpus'?", condition.name));
+  }
   if (condition.form == Condition::Form::kWorks) {
     Names capabilities;
     for (const Names& names : {ShardingRecipes(), WrapperRecipes(), OtherCapabilities()}) {

@@ -10,7 +10,9 @@ Json PythonInterpreter::AskFact(const std::string& kind, const std::string& name
   const ScratchFolder scratch;
   const fs::path answer = scratch.path() / "answer.json";
   const std::string script(EmbeddedFiles().at("harness/python/shardcheck/facts.py"));
-  const ProcessResult result = RunProcess({python_, "-c", script, kind, name, answer});
+  Names words = {python_, "-c", script, kind, name, answer};
+  words.insert(words.end(), subject_files_.begin(), subject_files_.end());
+  const ProcessResult result = RunProcess(words);
   if (result.code == 127) throw BadInput(result.LastLines(1));
   if (result.code != 0) {
     throw Unavailable(fmt::format("{} cannot look up {}: {}", python_, name, result.LastLines(1)));

@@ -11,7 +11,9 @@ namespace shardcheck {
 // Answers by asking a real interpreter. Methods throw BadInput or Unavailable if it cannot tell.
 class PythonInterpreter : public Interpreter {
  public:
-  explicit PythonInterpreter(std::string python) : python_(std::move(python)) {}
+  // Modules are also looked for beside `subject_files`, as they are for ranks.
+  explicit PythonInterpreter(std::string python, Names subject_files = {})
+      : python_(std::move(python)), subject_files_(std::move(subject_files)) {}
 
   bool Has(const std::string& dotted_name) override;
   bool Works(const std::string& capability) override;
@@ -26,6 +28,7 @@ class PythonInterpreter : public Interpreter {
   Pool& pool();
 
   std::string python_;
+  Names subject_files_;
   std::unique_ptr<Pool> pool_;
 };
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/base/text.h"
+#include "harness/render/view.h"
 #include "harness/report/json_report.h"
 
 namespace shardcheck {
@@ -25,7 +26,8 @@ void AddCounts(const Json& part, Json& whole) {
 
 bool SameCheck(const Json& a, const Json& b) {
   return a.at("subject") == b.at("subject") && a.at("property") == b.at("property") &&
-         a.value("check", "") == b.value("check", "");
+         a.value("check", "") == b.value("check", "") &&
+         a.contains("goldens") == b.contains("goldens");
 }
 
 // What the checks like `check` did, in words.
@@ -54,11 +56,12 @@ Json EmptyReport() {
 Json ReadReport(const fs::path& path) {
   const Json stored = ReadVersionedJson(path, "report", kReportFormat);
   return Decoding(path, "report", [&] {
-    if (!stored.contains("checks")) throw BadInput("it is not from run, replay or golden check");
+    if (!stored.contains("checks") || stored.contains("changes"))
+      throw BadInput("it is not from run, replay or golden check");
     Json report = EmptyReport();
     AddReport(stored, report);
     for (const Json& check : report.at("checks")) CoverageOf(check, report);
-    for (const Json& gap : report.at("unchecked")) gap.get<std::string>();
+    ViewReport("", report);
     if (stored.contains("shard")) report["shard"] = stored["shard"].get<std::pair<int, int>>();
     return report;
   });
@@ -140,6 +143,23 @@ bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report) {
                                  failure.subject, failure.place, failure.reason)}});
   }
   return checked;
+}
+
+void NoteBrokenSubjects(Json& report) {
+  const Json& findings = report["findings"];
+  for (const Json& check : report["checks"]) {
+    const auto is_its = [&](const Json& finding) {
+      return finding.at("subject") == check.at("subject");
+    };
+    if (check.at("broken").empty() || report.contains("error") ||
+        std::any_of(findings.begin(), findings.end(), is_its)) {
+      continue;
+    }
+    const std::string error = fmt::format("{}: {}", check["subject"].get<std::string>(),
+                                          check["broken"].front().at("message").get<std::string>());
+    report["error"] = error;
+    return;
+  }
 }
 
 void RequireCoverage(const Json& baseline, Json& report) {

@@ -29,6 +29,9 @@ Json MergeShards(const std::vector<fs::path>& paths);
 // one, adds to "unexpected_passes". Returns whether the report has such a check.
 bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report);
 
+// A finding excuses its subject's broken cases, but an expected one does not. Sets the error.
+void NoteBrokenSubjects(Json& report);
+
 // Adds a gap for each thing that `baseline` checked and `report` did not: a check, a backend, a
 // device, a world size, or split tensors. A shard answers only for the checks that it has.
 void RequireCoverage(const Json& baseline, Json& report);

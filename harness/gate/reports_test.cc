@@ -35,6 +35,14 @@ TEST(ExpectedFailure, PassesTheGateOnlyWhileItFailsAsExpected) {
   EXPECT_EQ(ExpectingValues(ReportOfLoad("a", {})), kExitUnchecked);
 }
 
+TEST(ExpectedFailure, DoesNotExcuseABrokenSubject) {
+  Json report = WithLoadFinding(ReportOfLoad("a", kTwoWorlds), "values");
+  report["checks"][0]["broken"].push_back({{"message", "NameError"}});
+  ApplyExpectedFailure({.subject = "a", .property = "load"}, report);
+  NoteBrokenSubjects(report);
+  EXPECT_EQ(SettleVerdict(report), kExitBadInput);
+}
+
 std::string LostSince(const Json& baseline, Json report) {
   RequireCoverage(baseline, report);
   return Dump(report["unchecked"]);
@@ -45,6 +53,9 @@ TEST(Baseline, NamesWhatIsNoLongerChecked) {
   EXPECT_EQ(LostSince(baseline, baseline), "[]");
   EXPECT_THAT(LostSince(baseline, ReportOfLoad("a", {.compared = 9, .by_world = {{1, 9}}})),
               HasSubstr("gloo on cuda, split tensors, world size 2"));
+  Json with_goldens = baseline;
+  with_goldens["checks"][0]["goldens"] = "golden";
+  EXPECT_THAT(LostSince(with_goldens, baseline), HasSubstr("every case"));
   Json other = ReportOfLoad("b", kTwoWorlds);
   EXPECT_THAT(LostSince(baseline, other),
               HasSubstr("load of a has lost, since the baseline: every case"));

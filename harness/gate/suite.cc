@@ -23,6 +23,7 @@ Names SettingKeys(const Names& more) {
 
 // `name` as seen from the current folder. It must be there.
 std::string Existing(const fs::path& folder, const std::string& name) {
+  if (name.empty()) throw BadInput("a target starts with a file: \"subjects.py::name\"");
   const fs::path path = folder / name;
   std::error_code ignored;
   if (fs::exists(path, ignored)) return path;
@@ -104,7 +105,7 @@ SuiteCheck ReadCheck(const SuiteTable& table, const fs::path& folder, SuiteCheck
   table.ReadText("name", check.name);
   table.ReadText("goldens", check.goldens,
                  [&](const std::string& name) { return Existing(folder, name); });
-  if (check.name.empty()) check.name = Join(written, ", ");
+  check.title = check.name.empty() ? Join(written, ", ") : check.name;
   return check;
 }
 
@@ -148,10 +149,10 @@ Suite ReadSuite(const fs::path& path) {
        top.Tables("check", SettingKeys({"name", "subjects", "goldens"}))) {
     SuiteCheck check = ReadCheck(table, path.parent_path(), defaults);
     // A baseline tells checks apart by name.
-    const auto is_taken = [&](const SuiteCheck& other) { return other.name == check.name; };
+    const auto is_taken = [&](const SuiteCheck& other) { return other.title == check.title; };
     if (std::any_of(suite.checks.begin(), suite.checks.end(), is_taken)) {
       throw BadInput(fmt::format("{}: an earlier check is also '{}'; add name = \"...\"",
-                                 check.place, check.name));
+                                 check.place, check.title));
     }
     suite.checks.push_back(std::move(check));
   }

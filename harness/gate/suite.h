@@ -11,7 +11,10 @@ namespace shardcheck {
 // A [[check]], with the suite's defaults filled in and its paths made relative to the current
 // folder. Lists are comma-separated, as on the command line; empty means that it was left out.
 struct SuiteCheck {
+  // May be empty.
   std::string name;
+  // The name, or else the subjects as they are written.
+  std::string title;
   // "suite.toml:12".
   std::string place;
   std::vector<std::string> subjects;

@@ -27,7 +27,7 @@ TEST_F(SuiteFile, ACheckOverridesDefaultsButAddsConditions) {
       "subjects = ['subjects.py::a']\r\nworld = [3]\r\nwhen = ['torch>=2']\r\ntime = 5\r\n");
   const SuiteCheck& check = suite.checks.at(0);
   EXPECT_EQ(check.subjects, std::vector{(folder_ / "subjects.py::a").string()});
-  EXPECT_EQ(check.name, "subjects.py::a");
+  EXPECT_EQ(check.title, "subjects.py::a");
   EXPECT_EQ(check.cases, 7);
   EXPECT_EQ(check.time_seconds, 5);
   EXPECT_EQ(check.worlds, "3");
@@ -47,6 +47,8 @@ TEST_F(SuiteFile, AMistakeGetsItsLineAndASuggestion) {
   EXPECT_REFUSED("did you mean 'subjects.py'?",
                  Read("format = 1\n[[check]]\nsubjects = ['subject.py']"));
   EXPECT_REFUSED("write 'check' as [[check]]", Read("format = 1\n[check]"));
+  EXPECT_REFUSED(":3: a target starts with a file",
+                 Read("format = 1\n[[check]]\nsubjects = ['::a']"));
   EXPECT_REFUSED("add name", ReadWithCheck("[[check]]\nsubjects = ['subjects.py']"));
 }
 

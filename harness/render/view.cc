@@ -113,6 +113,11 @@ void ViewChecks(const Json& report, ReportView& view) {
     }
   }
   for (size_t i = 0; i < view.checks.size(); ++i) {
+    if (checks[i].contains("check"))
+      view.checks[i].subject += " (" + TextAt(checks[i], "check") + ")";
+    const std::string torch = TextAt(checks[i], "torch");
+    if (torch != TextAt(report.at("environment"), "torch"))
+      view.checks[i].backend += ", torch " + torch;
     if (checks[i].contains("goldens")) view.checks[i].property += " (goldens)";
     view.checks[i].outcome = OutcomeOf(view.checks[i], view.findings);
   }

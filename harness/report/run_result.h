@@ -27,8 +27,8 @@ struct RunResult {
   std::vector<std::string> obstacles;
   // What was left out on purpose, and why.
   std::vector<std::string> skipped;
-  // Whether --shard gave a check to another runner.
-  bool left_to_other_shards = false;
+  // The subjects and properties that --shard gave to other runners.
+  std::set<std::pair<std::string, std::string>> left_to_other_shards;
   // Bad input that ended the run, or empty.
   std::string error;
   double seconds = 0;

@@ -25,7 +25,7 @@ subjects = ["mes modèles.py"]
 [[check]]
 name = "future"
 subjects = ["mes modèles.py::sound"]
-when = ["has json.loads(s)", "torch>=99"]
+when = ["has neighbour.load(strict)", "torch>=99"]
 [[expected_failure]]
 subject = "shouting"
 property = "load"
@@ -36,6 +36,7 @@ reason = "not written yet"
 
 def write_suite(driver, text=SUITE):
     driver.write("mes modèles.py", SUBJECTS)
+    (driver.folder / "neighbour.py").write_text("def load(strict): pass")
     (driver.folder / "suite.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
 
 

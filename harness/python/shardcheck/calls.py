@@ -34,6 +34,13 @@ def on_ranks(
     def decorate(function: Callable[..., Any]) -> Callable[..., None]:
         if "<locals>" in function.__qualname__:
             raise TypeError("on_ranks needs a function that ranks can find in its file")
+        lazy = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(is_lazy(function) for is_lazy in lazy):
+            raise TypeError("on_ranks needs a plain function: calling this one would run nothing")
 
         @functools.wraps(function)
         def test(*args: Any, **kwargs: Any) -> None:

@@ -34,7 +34,7 @@ def find_command() -> str:
 
 def run_command(arguments: Sequence[str], environment: Mapping[str, str]) -> Outcome:
     # Ranks must import what the test imports, and pytest adds folders to the path.
-    installed = (sys.prefix, sys.base_prefix, site.getuserbase())
+    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
     added = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed)]
     with tempfile.TemporaryDirectory() as folder:
         report = pathlib.Path(folder, "report.json")

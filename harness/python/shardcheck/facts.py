@@ -8,6 +8,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import json
+import pathlib
 import sys
 from typing import Any
 
@@ -53,6 +54,10 @@ def package(name: str) -> dict[str, Any] | None:
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if entry]
+    for file in map(pathlib.Path, sys.argv[4:]):
+        folders = file.absolute().parents
+        sys.path.insert(0, str(folders[0]))
+        sys.path.append(str(next(one for one in folders if not (one / "__init__.py").exists())))
     answer = has(sys.argv[2]) if sys.argv[1] == "has" else package(sys.argv[2])
     with open(sys.argv[3], "w") as output:
         json.dump(answer, output)
