@@ -39,7 +39,8 @@ void CallOnRanks(const Options& options, Terminal& terminal, RunResult& run) {
   failure.drawn = failure.smallest;
   const Evidence& evidence = failure.attempt.sharded =
       pool.Perform("", world, {{"call"}}, {}, true);
-  PropertyResult& result = run.properties.emplace_back(options.call_name, file, "call");
+  PropertyResult& result =
+      run.properties.emplace_back(PropertyResult{options.call_name, file, "call"});
   result.seconds = Since(start).count();
   if (const std::optional<std::string> reason = SkipReason(evidence)) {
     run.skipped.push_back(*reason);

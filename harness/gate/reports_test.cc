@@ -68,7 +68,7 @@ TEST(MergeShards, AddsCountsAndMissesNoShard) {
   const auto shard = [&](int index, int count) {
     Json report = ReportOfLoad("a", kTwoWorlds);
     report["shard"] = {index, count};
-    const fs::path path = scratch.path() / fmt::format("{}-{}.json", index, count);
+    fs::path path = scratch.path() / fmt::format("{}-{}.json", index, count);
     WriteFile(path, "\xEF\xBB\xBF" + Dump(report) + "\r\n");
     return path;
   };

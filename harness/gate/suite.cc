@@ -77,7 +77,7 @@ void ReadSettings(const SuiteTable& table, const fs::path& folder, SuiteCheck& c
   }
   ReadJoined(table, "properties", check.properties, PropertyName);
   ReadJoined(table, "require", check.requirements, [](const std::string& word) {
-    Requirements{word};
+    const Requirements checked(word);
     return word;
   });
   table.ReadTexts("tolerances", check.tolerances, [](const std::string& rule) {

@@ -21,7 +21,7 @@ std::string FailureOfLastRank(const std::function<void()>& fail) {
   }
   if (results.size() != 1) return c10::str(results.size(), " results");
   EXPECT_THAT(results.GetTestPartResult(0).file_name(), HasSubstr("gtest_world_test.cc"));
-  const std::string message = results.GetTestPartResult(0).message();
+  std::string message = results.GetTestPartResult(0).message();
   EXPECT_THAT(message, HasSubstr(c10::str("\nrank ", world - 1, ": ")));
   return message;
 }

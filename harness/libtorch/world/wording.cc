@@ -35,7 +35,7 @@ std::string LinesByRank(int world, const std::function<std::string(int rank)>& t
     if (alike != lines.end()) {
       alike->second.push_back(rank);
     } else if (lines.size() < kLinesMax) {
-      lines.push_back({std::move(own), {rank}});
+      lines.push_back({own, {rank}});
     } else {
       left_out.push_back(rank);
     }
