@@ -73,6 +73,32 @@ Names DataFiles(const Listing& listing) {
   return listing.Where([&](const std::string& name) { return IsDataFile(listing.folder / name); });
 }
 
+constexpr int kDepthMax = 2;
+
+// A subfolder that cannot be listed, such as lost+found, holds nothing that could be read.
+bool HoldsData(const fs::path& folder, int depth) {
+  try {
+    const Listing listing = List(folder);
+    const auto is_data = [&](const std::string& name) {
+      return name.ends_with(".metadata") || IsDataFile(folder / name);
+    };
+    const auto holds_data = [&](const std::string& name) {
+      return depth < kDepthMax && HoldsData(folder / name, depth + 1);
+    };
+    return std::any_of(listing.files.begin(), listing.files.end(), is_data) ||
+           std::any_of(listing.folders.begin(), listing.folders.end(), holds_data);
+  } catch (const BadFile&) {
+    return false;
+  }
+}
+
+Names DataFolders(const Listing& listing) {
+  Names names = listing.folders;
+  std::erase_if(names,
+                [&](const std::string& name) { return !HoldsData(listing.folder / name, 0); });
+  return names;
+}
+
 [[noreturn]] void RefuseSeveral(const Names& names) {
   throw BadInput(fmt::format(
       "it holds several steps, or files of different saves ({}); give the one that you mean",
@@ -171,6 +197,15 @@ Checkpoint ReadSeries(const FileSeries& series, const ReadOptions& options) {
   RefuseSeveral(names);
 }
 
+// Other loose files may be only a scheduler's state or a random seed.
+bool IsRanksModel(const FileSeries& series) {
+  if (!series.ranked) return false;
+  if (series.prefix.starts_with("model")) return true;
+  const FileRange range = OpenPart(series.first());
+  return Sniff(range) != Container::kSafetensors &&
+         Naming(series.first(), [&] { return IsRankFile(TorchFile(range)); });
+}
+
 std::optional<Checkpoint> TryLooseFiles(const Listing& listing, const ReadOptions& options) {
   std::vector<FileSeries> all = GroupIntoSeries(listing.folder, DataFiles(listing));
   if (all.empty()) return std::nullopt;
@@ -180,6 +215,13 @@ std::optional<Checkpoint> TryLooseFiles(const Listing& listing, const ReadOption
   };
   prefer([](const FileSeries& series) { return series.ranked; });
   prefer([](const FileSeries& series) { return series.prefix.starts_with("model"); });
+  const Names folders = DataFolders(listing);
+  if (!folders.empty() && (all.size() > 1 || !IsRanksModel(all.front()))) {
+    throw BadInput(
+        fmt::format("it holds several steps or parts, in subfolders ({}) and files ({}); give the "
+                    "one that you mean",
+                    QuotedFew(folders), QuotedFew(DataFiles(listing))));
+  }
   if (all.size() > 1) RefuseSeveral(FirstNames(all));
   return ReadSeries(all.front(), options);
 }
@@ -209,6 +251,12 @@ void NoteUnread(const Listing& listing, Checkpoint& checkpoint) {
     return !read.contains(path) && IsDataFile(path) && fs::file_size(path, error) > 0;
   });
   if (!unread.empty()) checkpoint.notes.push_back("files beside it not read: " + QuotedFew(unread));
+  Names folders = DataFolders(listing);
+  for (const fs::path& path : read) {
+    const fs::path inside = path.lexically_relative(listing.folder);
+    if (!inside.empty()) std::erase(folders, inside.begin()->string());
+  }
+  if (!folders.empty()) checkpoint.notes.push_back("subfolders not read: " + QuotedFew(folders));
 }
 
 Checkpoint ReadFolderAt(const fs::path& folder, const ReadOptions& options, int depth) {
@@ -220,7 +268,8 @@ Checkpoint ReadFolderAt(const fs::path& folder, const ReadOptions& options, int 
     return *std::move(checkpoint);
   }
   if (listing.folders.size() > 1) Naming(folder, [&] { RefuseSeveral(listing.folders); });
-  if (listing.folders.empty() || depth == 2) throw BadFile(folder, "it holds no checkpoint");
+  if (listing.folders.empty() || depth == kDepthMax)
+    throw BadFile(folder, "it holds no checkpoint");
   Checkpoint checkpoint = ReadFolderAt(folder / listing.folders.front(), options, depth + 1);
   checkpoint.notes.push_back("read its only subfolder, " + listing.folders.front());
   return checkpoint;

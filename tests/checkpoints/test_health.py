@@ -158,3 +158,24 @@ def test_more_files_than_descriptors(tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (150, 150)),
     )
     assert (outcome.code, outcome.report["tensors"]) == (0, 100)
+
+
+@pytest.mark.parametrize("loose", ["scheduler.pt", "rng_rank0.pt"])
+@pytest.mark.parametrize("inside", ["step-1", "step-1/actor/model"])
+def test_a_loose_file_does_not_hide_subfolders(copy, tmp_path, loose, inside):
+    copy("dcp/ckpt", inside)
+    shutil.copyfile(SAMPLES / "save-zip/model.pt", tmp_path / loose)
+    shardcheck("diff", tmp_path, tmp_path).refuses("'step-1'", loose)
+    shardcheck("inspect", tmp_path).refuses("'step-1'", loose)
+
+
+@pytest.mark.parametrize(
+    "name", ["hf-safetensors-index/model", "ranks-dtensor/ckpt", "deepspeed-zero1-w2/ckpt"]
+)
+def test_subfolders_beside_a_model_are_named(copy, name):
+    folder = copy(name)
+    copy("dcp/ckpt", "ckpt/checkpoint-5")
+    (folder / "logs").mkdir()
+    outcome = shardcheck("diff", folder, folder)
+    assert outcome.code == 0
+    assert "subfolders not read: 'checkpoint-5'" in outcome.report["actual"]["notes"]
