@@ -9,6 +9,7 @@
 #include "harness/checkpoints/selection.h"
 #include "harness/checkpoints/witness.h"
 #include "harness/compare/causes.h"
+#include "harness/formats/spelling.h"
 
 namespace shardcheck {
 namespace {
@@ -26,12 +27,14 @@ std::string DescribeContent(const Entry& entry) {
   if (const StoredTensor* tensor = entry.tensor()) {
     return fmt::format("a tensor of {} {}", tensor->type->name, Describe(tensor->values().shape()));
   }
-  const Literal& literal = *entry.literal();
-  std::string text = Abridged(literal.text, kShownValueBytes);
-  if (literal.dissent.empty()) return text;
-  return fmt::format("{}, but {} on rank {}", text,
-                     Abridged(literal.dissent.front().second, kShownValueBytes),
-                     literal.dissent.front().first);
+  return Abridged(entry.literal()->text, kShownValueBytes);
+}
+
+const std::string& TextOnRank(const Literal& literal, int rank) {
+  for (const auto& [dissenter, text] : literal.dissent) {
+    if (dissenter == rank) return text;
+  }
+  return literal.text;
 }
 
 // Two tensors under one key, and their range of Readings: one for each replica.
@@ -83,26 +86,47 @@ class Differ {
   }
 
  private:
+  bool TextsAgree(const std::string& key, const std::string& expected, const std::string& actual) {
+    if (expected == actual) return true;
+    const SpeltFloats want = SplitFloats(expected);
+    const SpeltFloats have = SplitFloats(actual);
+    if (want.rest != have.rest || want.floats.size() != have.floats.size()) return false;
+    const Errors errors =
+        Measure({DType::kFloat64, reinterpret_cast<const char*>(want.floats.data())},
+                {DType::kFloat64, reinterpret_cast<const char*>(have.floats.data())},
+                std::ssize(want.floats), ToleranceFor(options_, key, DType::kFloat64));
+    result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
+    return errors.count == 0;
+  }
+
   void CompareLiterals(const EntryPair& pair) {
     ++result_.values;
+    const std::string& key = pair.expected->key;
     const Literal* expected = pair.expected->literal();
     const Literal* actual = pair.actual->literal();
     const bool both = expected != nullptr && actual != nullptr;
-    if (both && *expected == *actual) return;
-    if (both && expected->real && actual->real && expected->dissent == actual->dissent) {
-      const Errors errors =
-          Measure({DType::kFloat64, reinterpret_cast<const char*>(&*expected->real)},
-                  {DType::kFloat64, reinterpret_cast<const char*>(&*actual->real)}, 1,
-                  ToleranceFor(options_, pair.expected->key, DType::kFloat64));
-      result_.tolerance_used = std::max(result_.tolerance_used, errors.tolerance_used);
-      if (errors.count == 0) return;
+    if (!both || !TextsAgree(key, expected->text, actual->text)) {
+      result_.findings.push_back(
+          {both ? "values" : "dtype",
+           {key},
+           fmt::format("expected {}, found {}", DescribeContent(*pair.expected),
+                       DescribeContent(*pair.actual))});
+      return;
     }
-    KeyFinding finding{both ? "values" : "dtype", {pair.expected->key}};
-    finding.message = fmt::format("expected {}, found {}", DescribeContent(*pair.expected),
-                                  DescribeContent(*pair.actual));
-    for (size_t i = 0; both && i < actual->dissent.size(); ++i) {
-      if (actual->text == expected->text) finding.ranks.push_back(actual->dissent[i].first);
+    std::set<int> ranks;
+    for (const Literal* literal : {expected, actual}) {
+      for (const auto& [rank, text] : literal->dissent) ranks.insert(rank);
     }
+    std::erase_if(ranks, [&](int rank) {
+      return TextsAgree(key, TextOnRank(*expected, rank), TextOnRank(*actual, rank));
+    });
+    if (ranks.empty()) return;
+    const int first = *ranks.begin();
+    KeyFinding finding{"values", {key}};
+    finding.message = fmt::format("expected {}, found {} on rank {}",
+                                  Abridged(TextOnRank(*expected, first), kShownValueBytes),
+                                  Abridged(TextOnRank(*actual, first), kShownValueBytes), first);
+    finding.ranks = {ranks.begin(), ranks.end()};
     result_.findings.push_back(std::move(finding));
   }
 

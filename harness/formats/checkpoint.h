@@ -34,8 +34,6 @@ struct DamagedTensor {
 // pickle protocol saved them.
 struct Literal {
   std::string text;
-  // Of a float.
-  std::optional<double> real;
   // The text on each rank that has another.
   std::vector<std::pair<int, std::string>> dissent;
 

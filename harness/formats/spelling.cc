@@ -1,6 +1,7 @@
 #include "harness/formats/spelling.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "harness/base/text.h"
@@ -61,24 +62,44 @@ std::optional<Tensor> NumpyNumber(Pickled value) {
   return rounds ? std::nullopt : std::optional(number);
 }
 
+// The length of the first word or mark. Text and hexadecimal digits may look like floats, so each
+// is one word with what encloses it.
+size_t WordSize(std::string_view text) {
+  if (text.starts_with('\'')) {
+    size_t end = 1;
+    while (end < text.size() && text[end] != '\'') end += text[end] == '\\' ? 2 : 1;
+    return end + 1;
+  }
+  if (text.starts_with("bytes(") || text.starts_with("int(little")) return text.find(')');
+  return std::max<size_t>(1, text.find_first_of(" ,:()[]{}"));
+}
+
 }  // namespace
+
+SpeltFloats SplitFloats(std::string_view text) {
+  SpeltFloats split;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, WordSize(text));
+    text.remove_prefix(word.size());
+    double value = 0;
+    std::from_chars(word.data(), word.data() + word.size(), value);
+    const bool is_float = word == SpellFloat(value);
+    split.rest += is_float ? "<float>" : word;
+    if (is_float) split.floats.push_back(value);
+  }
+  return split;
+}
 
 Speller::Speller(const Pickle& pickle) : bytes_left_(64 * pickle.size_bytes() + (1 << 20)) {}
 
 std::variant<Literal, Unreadable> Speller::Spell(Pickled value) {
   obstacle_ = nullptr;
   open_.clear();
-  if (const std::optional<Tensor> number = NumpyNumber(value)) {
-    const double real = number->At(0).real();
-    if (Info(number->dtype()).family == Family::kFloat) return Literal{SpellFloat(real), real};
-    return Literal{std::to_string(static_cast<int64_t>(real))};
-  }
   Literal literal{Text(value)};
   if (obstacle_ != nullptr) {
     return Unreadable{
         fmt::format("{} {}", value.Name().empty() ? "a value" : value.Name(), obstacle_)};
   }
-  if (value.is(Pickled::Type::kFloat)) literal.real = value.Float();
   return literal;
 }
 
@@ -109,6 +130,11 @@ std::string Speller::Text(Pickled value) {
       return PublicName(value.Name());
     default:
       break;
+  }
+  if (const std::optional<Tensor> number = NumpyNumber(value)) {
+    const double real = number->At(0).real();
+    if (Info(number->dtype()).family == Family::kFloat) return SpellFloat(real);
+    return std::to_string(static_cast<int64_t>(real));
   }
   const auto ancestor = std::find(open_.begin(), open_.end(), value.id());
   if (ancestor != open_.end()) return fmt::format("<{} up>", open_.end() - ancestor);

@@ -31,4 +31,13 @@ class Speller {
   const char* obstacle_ = nullptr;
 };
 
+struct SpeltFloats {
+  std::vector<double> floats;
+  // The text with one mark for each float.
+  std::string rest;
+};
+
+// Takes the floats out of what a Speller wrote, however deep they lie. They are exact.
+SpeltFloats SplitFloats(std::string_view text);
+
 }  // namespace shardcheck

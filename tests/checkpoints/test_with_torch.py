@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from checking import HERE, shardcheck
@@ -114,3 +115,22 @@ def test_tensors_are_found_wherever_they_are(tmp_path, protocol):
     report = shardcheck("diff", save("x", torch.ones(1, 1)), save("y", torch.rand(1, 1))).report
     keys = [finding["keys"][0] for finding in report["findings"]]
     assert keys == ["pair.1", "cycle.w", "module.weight", "[1, None].0.0", "a.b#2"]
+
+
+@pytest.mark.parametrize(
+    "expected, actual, code",
+    [
+        ([0.1, (2, 1e-30)], [0.1 + 1e-16, (2, 2e-30)], 0),
+        (["it's", np.float64(0.1)], ["it's", 0.1 + 1e-16], 0),
+        ([0.1, 0.2], [0.1, 0.3], 1),
+        ([0.1], [0.1, 0.1], 1),
+        ([10**12], [10**12 + 1], 1),
+        (["' 1e-30 "], ["' 2e-30 "], 1),
+    ],
+)
+def test_a_tolerance_reaches_floats_in_lists_and_nothing_else(tmp_path, expected, actual, code):
+    paths = tmp_path / "a", tmp_path / "b"
+    for path, value in zip(paths, (expected, actual), strict=True):
+        torch.save({"w": torch.ones(1), "lr": value}, path)
+    assert shardcheck("diff", *paths, "--close").code == code
+    assert shardcheck("diff", *paths).code == 1
