@@ -61,6 +61,7 @@ std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const OnP
 
 Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const OnProgress& progress,
                    CheckpointResult& result) {
+  RequireRanksFit(checkpoint);
   std::vector<std::string> dissenting;
   for (const Entry& entry : checkpoint.entries) {
     if (const StoredTensor* tensor = entry.tensor()) {

@@ -121,7 +121,17 @@ void UnwrapKeys(Checkpoint& checkpoint) {
   checkpoint.notes.push_back("the wrappers' names were taken out of its keys: " + example);
 }
 
+void RequireRanksFit(const Checkpoint& checkpoint) {
+  for (const Entry& entry : checkpoint.entries) {
+    const auto* unreadable = std::get_if<Unreadable>(&entry.content);
+    if (unreadable == nullptr || unreadable->misfit_file.empty()) continue;
+    throw BadFile(unreadable->misfit_file,
+                  unreadable->what + " If it is each rank's own state, --exclude it");
+  }
+}
+
 void RequireIntact(const Checkpoint& checkpoint) {
+  RequireRanksFit(checkpoint);
   for (const Entry& entry : checkpoint.entries) {
     if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
       throw BadFile(checkpoint.path, fmt::format("'{}': {}", entry.key, damaged->problem));

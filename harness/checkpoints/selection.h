@@ -34,6 +34,10 @@ void UnwrapKeys(Checkpoint& checkpoint);
 // Throws BadFile for the first tensor that has a hole or an overlap.
 void RequireIntact(const Checkpoint& checkpoint);
 
+// The part of that which `inspect` needs: throws BadFile for a key under which ranks' files do not
+// fit together.
+void RequireRanksFit(const Checkpoint& checkpoint);
+
 // For each entry, the first entry whose tensor is the same view of the same bytes, or else itself.
 std::vector<size_t> FindTies(const Checkpoint& checkpoint);
 

@@ -45,6 +45,9 @@ struct Literal {
 // Something that is in the checkpoint, and cannot be compared.
 struct Unreadable {
   std::string what;
+  // Set where ranks' files do not fit together under this key, to the file that `what` speaks of.
+  // That is bad input, unless a selection drops the key as each rank's own state.
+  std::string misfit_file;
 };
 
 enum class Standing : uint8_t {

@@ -47,20 +47,23 @@ void RequireWholeMesh(const RankFiles& files, const RankedEntry& entry) {
       Describe(Unravel(empty, mesh)), entry.key, twice));
 }
 
-// Ranks have different keys only as stages of a pipeline, whose meshes are smaller than the world.
-void RequireSameKeys(const RankFiles& files, const std::deque<RankedEntry>& entries) {
+// Ranks have different keys only as stages of a pipeline, whose meshes are smaller than the world,
+// or in state of their own, which is never sharded.
+void RequireSameKeys(const RankFiles& files, std::deque<RankedEntry>& entries) {
   bool staged = false;
   for (const RankedEntry& entry : entries) {
     if (entry.form != RankedEntry::Form::kOnMesh) continue;
     staged = ElementCount(entry.spec->layout.mesh) < std::ssize(files.paths);
     if (!staged) break;
   }
-  for (const RankedEntry& entry : entries) {
+  for (RankedEntry& entry : entries) {
     if (staged || entry.standing == Standing::kAuxiliary || entry.files >= std::ssize(files.paths))
       continue;
-    throw BadFile(files.paths[entry.first_lacking],
-                  fmt::format("it lacks '{}', which {} has: are they from two different saves?",
-                              entry.key, files.paths[entry.first_rank].filename().string()));
+    std::string problem =
+        fmt::format("it lacks '{}', which {} has: are they from two different saves?", entry.key,
+                    files.paths[entry.first_rank].filename().string());
+    if (entry.is_sharded()) throw BadFile(files.paths[entry.first_lacking], problem);
+    entry.MarkMisfit(files.paths[entry.first_lacking], std::move(problem));
   }
 }
 
@@ -106,7 +109,7 @@ Checkpoint ReadRankFiles(const RankFiles& files, const ReadOptions& options) {
       const int rank = RankOfFile(files, file, index, xla_ranks);
       if (index == 0 && !xla_ranks.empty()) xla.emplace(file.root());
       if (xla) xla->RequireSame(file.root());
-      state.Add(file, "", file.root(), rank);
+      state.Add(file, "", file.root(), rank, files.paths[index]);
     });
   }
   RequireSameKeys(files, state.entries());

@@ -63,11 +63,10 @@ std::string DescribeRanked(const RankedEntry& entry) {
                      entry.spec ? ", " + Describe(Layout(entry.spec->layout)) : "");
 }
 
-[[noreturn]] void RefuseOtherSave(const std::string& key, const std::string& here,
-                                  const std::string& before) {
-  throw BadInput(fmt::format(
+std::string OtherSave(const std::string& key, const std::string& here, const std::string& before) {
+  return fmt::format(
       "'{}' is {} here, but {} in an earlier rank's file: are they from two different saves?", key,
-      here, before));
+      here, before);
 }
 
 // Ranks may differ in their random state or their loss, but save at one point of training.
@@ -83,7 +82,9 @@ void RequireSameCount(const RankedEntry& merged, const RankedEntry& entry) {
   const auto count = [](const RankedEntry& ranked) {
     return DescribeElement(TensorSource(ranked.type->dtype, {}, {ranked.locals[0]}).ReadAll(), 0);
   };
-  if (count(entry) != count(merged)) RefuseOtherSave(entry.key, count(entry), count(merged));
+  if (count(entry) != count(merged)) {
+    throw BadInput(OtherSave(entry.key, count(entry), count(merged)));
+  }
 }
 
 std::optional<std::vector<Chunk>> PlaceAll(const RankedEntry& entry, MeshSpec spec) {
@@ -113,6 +114,12 @@ Entry CombineTensor(RankedEntry& entry) {
 }
 
 }  // namespace
+
+void RankedEntry::MarkMisfit(const fs::path& file, std::string problem) {
+  form = Form::kUnreadable;
+  literal = {std::move(problem)};
+  misfit_file = file;
+}
 
 RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
                             const StateWalker::Leaf& leaf) const {
@@ -146,13 +153,14 @@ RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
   return entry;
 }
 
-void RankState::Add(const TorchFile& file, const std::string& key, Pickled value, int rank) {
+void RankState::Add(const TorchFile& file, const std::string& key, Pickled value, int rank,
+                    const fs::path& path) {
   StateWalker walker(file, options_);
   walker.Walk(key, value,
-              [&](const StateWalker::Leaf& leaf) { Merge(Read(file, walker, leaf), rank); });
+              [&](const StateWalker::Leaf& leaf) { Merge(Read(file, walker, leaf), rank, path); });
 }
 
-void RankState::Merge(RankedEntry entry, int rank) {
+void RankState::Merge(RankedEntry entry, int rank, const fs::path& path) {
   for (Chunk& local : entry.locals) local.rank = rank;
   const auto known = by_key_.find(entry.key);
   RankedEntry& merged = known == by_key_.end() ? entries_.emplace_back() : *known->second;
@@ -166,6 +174,7 @@ void RankState::Merge(RankedEntry entry, int rank) {
   }
   ++merged.files;
   if (rank == merged.first_lacking) ++merged.first_lacking;
+  if (!merged.misfit_file.empty()) return;
   if (entry.form == Form::kUnreadable) merged.literal = entry.literal;
   if (entry.form == Form::kUnreadable) merged.form = entry.form;
   if (merged.form == Form::kUnreadable) return;
@@ -174,7 +183,11 @@ void RankState::Merge(RankedEntry entry, int rank) {
       (entry.spec &&
        (entry.spec->layout != merged.spec->layout || entry.spec->order != merged.spec->order)) ||
       (dissents && CountsProgress(entry.key))) {
-    RefuseOtherSave(entry.key, DescribeRanked(entry), DescribeRanked(merged));
+    std::string problem = OtherSave(entry.key, DescribeRanked(entry), DescribeRanked(merged));
+    if (path.empty() || entry.is_sharded() || merged.is_sharded() || CountsProgress(entry.key)) {
+      throw BadInput(problem);
+    }
+    return merged.MarkMisfit(path, std::move(problem));
   }
   RequireSameCount(merged, entry);
   if (dissents) merged.literal.dissent.emplace_back(rank, std::move(entry.literal.text));
@@ -185,7 +198,7 @@ void RankState::Merge(RankedEntry entry, int rank) {
 Entry Combine(RankedEntry entry) {
   if (entry.form == Form::kLiteral) return {entry.key, std::move(entry.literal), entry.standing};
   if (entry.form == Form::kUnreadable) {
-    return {entry.key, Unreadable{entry.literal.text}, entry.standing};
+    return {entry.key, Unreadable{entry.literal.text, entry.misfit_file}, entry.standing};
   }
   Entry combined = CombineTensor(entry);
   combined.standing = entry.standing;

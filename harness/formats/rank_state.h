@@ -28,10 +28,16 @@ struct RankedEntry {
   std::vector<int> positions;
   // For kLiteral, the value. For kUnreadable, its text says what it is.
   Literal literal;
+  // As in Unreadable.
+  std::string misfit_file;
   // The first rank that has it, and the lowest that does not, if files come in rank order.
   int first_rank = 0;
   int first_lacking = 0;
   int files = 0;
+
+  bool is_sharded() const { return form == Form::kOnMesh || form == Form::kBoxes; }
+  // Makes it kUnreadable, and blames `file`.
+  void MarkMisfit(const fs::path& file, std::string problem);
 };
 
 // Merges the state dicts that ranks saved, one file at a time. Throws BadInput for files that
@@ -40,14 +46,17 @@ class RankState {
  public:
   explicit RankState(const ReadOptions& options) : options_(options) {}
 
-  void Add(const TorchFile& file, const std::string& key, Pickled value, int rank);
+  // Given the file's `path`, a mismatch that may be each rank's own state is marked as a misfit,
+  // and not thrown.
+  void Add(const TorchFile& file, const std::string& key, Pickled value, int rank,
+           const fs::path& path = {});
 
   // In the order first met. The caller may take them once the last file is added.
   std::deque<RankedEntry>& entries() { return entries_; }
 
  private:
   RankedEntry Read(const TorchFile& file, StateWalker& walker, const StateWalker::Leaf& leaf) const;
-  void Merge(RankedEntry entry, int rank);
+  void Merge(RankedEntry entry, int rank, const fs::path& path);
 
   ReadOptions options_;
   std::deque<RankedEntry> entries_;

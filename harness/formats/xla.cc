@@ -95,6 +95,7 @@ void XlaPlan::RequireSame(Pickled root) const {
 
 void XlaPlan::AddParameter(const std::string& prefix, const Parameter& parameter,
                            RankedEntry& shards, Checkpoint& checkpoint) const {
+  if (!shards.misfit_file.empty()) throw BadFile(shards.misfit_file, shards.literal.text);
   if (shards.form != RankedEntry::Form::kPlain || shards.shape.empty()) {
     throw BadInput("it is not a plain tensor, as a shard is");
   }

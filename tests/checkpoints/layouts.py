@@ -38,6 +38,21 @@ def draw_layer(draw, mesh):
     return whole, fully_shard(layer, mesh=mesh["dp"]).state_dict()
 
 
+def save_special_cases(rank, root, mesh):
+    def save_ranks(name, state):
+        (root / name).mkdir(exist_ok=True)
+        torch.save(state, root / name / f"rank{rank}.pt")
+
+    whole = {"w": torch.arange(15.0).view(5, 3), "b": torch.ones(2)}
+    model = {**whole, "w": distribute_tensor(whole["w"], mesh, [Shard(0), Shard(1)])}
+    if rank == 0:
+        save_file(whole, root / "expected.safetensors")
+    save_ranks("own-shapes", {"model": model, "loader": {"buffer": torch.arange(rank + 1)}})
+    save_ranks("own-keys", {"model": model, "loader": {f"rank_{rank}": 3}})
+    save_ranks("two-steps", {"model": model, "loader": {"step": rank // 3}})
+    save_ranks("two-optimizers", {"model": model, "loader": model if rank < 3 else {}})
+
+
 def rank_main(rank, root, seed, cases):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -45,6 +60,7 @@ def rank_main(rank, root, seed, cases):
     named = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
     grids = ([0, 1, 2, 3], [[0, 2], [1, 3]], [[[0], [1]], [[2], [3]]])
     meshes = [named, named["tp"], *(DeviceMesh("cpu", grid) for grid in grids)]
+    save_special_cases(rank, root, named)
     for case in range(seed, seed + cases):
         draw = random.Random(case)
         torch.manual_seed(case)

@@ -17,13 +17,17 @@ from torch import nn
 SEED, CASES = map(int, os.environ.get("SHARDCHECK_LAYOUTS", "0 20").split())
 
 
-def test_generated_layouts_read_back_as_they_were_saved(tmp_path):
-    subprocess.run(
-        [sys.executable, HERE / "layouts.py", tmp_path, str(SEED), str(CASES)], check=True
-    )
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    root = tmp_path_factory.mktemp("saved")
+    subprocess.run([sys.executable, HERE / "layouts.py", root, str(SEED), str(CASES)], check=True)
+    return root
+
+
+def test_generated_layouts_read_back_as_they_were_saved(saved):
     layouts = set()
     for seed in range(SEED, SEED + CASES):
-        folder = tmp_path / str(seed)
+        folder = saved / str(seed)
         for form in ("ranks", "dcp"):
             outcome = shardcheck("diff", folder / "expected.safetensors", f"{folder / form}::model")
             assert outcome.code == 0, f"seed {seed}: {outcome.stdout}{outcome.stderr}"
@@ -134,3 +138,19 @@ def test_a_tolerance_reaches_floats_in_lists_and_nothing_else(tmp_path, expected
         torch.save({"w": torch.ones(1), "lr": value}, path)
     assert shardcheck("diff", *paths, "--close").code == code
     assert shardcheck("diff", *paths).code == 1
+
+
+@pytest.mark.parametrize("name", ["own-shapes", "own-keys"])
+def test_a_ranks_own_state_is_refused_only_while_selected(saved, tmp_path, name):
+    folder, expected = saved / name, saved / "expected.safetensors"
+    assert shardcheck("diff", expected, f"{folder}::model").code == 0
+    assert shardcheck("inspect", folder, "--exclude", "loader.*").code == 0
+    assert shardcheck("consolidate", f"{folder}::model", tmp_path / "out.pt").code == 0
+    for command in ("inspect",), ("diff", folder):
+        shardcheck(*command, folder).refuses("rank1.pt", "'loader.", "--exclude")
+    shardcheck("consolidate", folder, tmp_path / "all.pt").refuses("rank1.pt", "'loader.")
+
+
+@pytest.mark.parametrize("name", ["two-steps", "two-optimizers"])
+def test_a_selection_does_not_hide_two_saves(saved, name):
+    shardcheck("inspect", f"{saved / name}::model").refuses("rank3.pt", "two different saves")
