@@ -8,6 +8,7 @@
 #include "harness/base/parallel.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/coverage.h"
+#include "harness/formats/rank_state.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/state_walker.h"
 #include "harness/formats/zstd_spool.h"
@@ -126,7 +127,8 @@ class DcpReader {
       throw BadInput(fmt::format("another rank gives it another dtype or shape: {}", kTwoSaves));
     }
     if (!key.is_tensor) {
-      merged.items.resize(1);
+      // Without collectives, each rank saves its own.
+      merged.items.emplace_back();
       return;
     }
     const Pickled chunks = described.At("chunks");
@@ -249,11 +251,19 @@ class DcpReader {
   }
 
   void ReadValueKey(const DcpKey& key) {
-    const DcpItem& item = key.items.front();
-    if (item.file == nullptr) throw BadInput(fmt::format("no file holds '{}'", key.key));
-    WithItem(key, item, [&](const TorchFile& file) {
-      StateWalker(file, options_).AddTo(checkpoint_, key.key, file.root(), item.file->rank);
-    });
+    RankState state(options_);
+    for (const DcpItem& item : key.items) {
+      if (item.file == nullptr) throw BadInput(fmt::format("no file holds '{}'", key.key));
+      const DcpFile& data = *item.file;
+      WithItem(key, item, [&](const TorchFile& file) {
+        if (key.items.size() == 1) {
+          StateWalker(file, options_).AddTo(checkpoint_, key.key, file.root(), data.rank);
+        } else {
+          Naming(data.path, [&] { state.Add(file, key.key, file.root(), data.rank, data.path); });
+        }
+      });
+    }
+    for (RankedEntry& entry : state.entries()) checkpoint_.Add(Combine(std::move(entry)));
   }
 
   fs::path folder_;

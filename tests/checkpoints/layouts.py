@@ -51,6 +51,9 @@ def save_special_cases(rank, root, mesh):
     save_ranks("own-keys", {"model": model, "loader": {f"rank_{rank}": 3}})
     save_ranks("two-steps", {"model": model, "loader": {"step": rank // 3}})
     save_ranks("two-optimizers", {"model": model, "loader": model if rank < 3 else {}})
+    for name, change in ("a", {}), ("other-seed", {"seed": 99}), ("other-step", {"step": 6}):
+        state = {**model, "step": 5, "seed": rank, **(change if rank == 2 else {})}
+        dcp.save(state, checkpoint_id=root / "alone" / name, use_collectives=False)
 
 
 def rank_main(rank, root, seed, cases):

@@ -154,3 +154,11 @@ def test_a_ranks_own_state_is_refused_only_while_selected(saved, tmp_path, name)
 @pytest.mark.parametrize("name", ["two-steps", "two-optimizers"])
 def test_a_selection_does_not_hide_two_saves(saved, name):
     shardcheck("inspect", f"{saved / name}::model").refuses("rank3.pt", "two different saves")
+
+
+def test_every_ranks_values_count_in_a_dcp_without_collectives(saved):
+    folder = saved / "alone"
+    assert shardcheck("diff", folder / "a", folder / "a").code == 0
+    finding = shardcheck("diff", folder / "a", folder / "other-seed").only_finding()
+    assert (finding["ranks"], finding["message"]) == ([2], "expected 2, found 99 on rank 2")
+    shardcheck("inspect", folder / "other-step").refuses("__2_0.distcp", "'step' is 6")
