@@ -112,7 +112,11 @@ std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions)
     }
     layout.placements.emplace_back(shard);
   }
-  return MeshSpec{layout, ShardOrder(spec.Find("shard_order"), placements.size())};
+  const Pickled root = mesh.Find("_root_mesh");
+  const Shape root_shape = root.is_none() ? Shape{0} : MeshShape(root);
+  RequireShape(DType::kUInt8, root_shape);
+  return MeshSpec{layout, ShardOrder(spec.Find("shard_order"), placements.size()),
+                  ElementCount(root_shape)};
 }
 
 MeshSpec Nested(MeshSpec spec) {

@@ -15,6 +15,8 @@ struct MeshSpec {
   OnMesh layout;
   // The mesh's axes, in the order in which their placements apply.
   Shape order;
+  // Of the mesh that this one was sliced from. 0 if none is recorded.
+  int64_t root_ranks = 0;
 };
 
 // Throws BadInput.

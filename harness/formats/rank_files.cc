@@ -26,7 +26,15 @@ namespace {
 void RequireWholeMesh(const RankFiles& files, const RankedEntry& entry) {
   const Shape& mesh = entry.spec->layout.mesh;
   const int64_t ranks = ElementCount(mesh);
-  if (ranks > std::ssize(files.paths)) {
+  const int64_t count = std::ssize(files.paths);
+  if (entry.spec->root_ranks > count) {
+    RefuseMissingRanks(files, fmt::format("'{}' is on part of a mesh of {} ranks", entry.key,
+                                          entry.spec->root_ranks));
+  }
+  // Submeshes tile the world, unless some ranks were left out of them.
+  const int64_t members = std::count_if(entry.positions.begin(), entry.positions.end(),
+                                        [](int position) { return position >= 0; });
+  if (ranks > count || (count % ranks != 0 && members % ranks != 0)) {
     RefuseMissingRanks(files, fmt::format("'{}' is on a mesh of {} ranks", entry.key, ranks));
   }
   std::vector<int> holder(ranks, -1);

@@ -54,6 +54,10 @@ def save_special_cases(rank, root, mesh):
     for name, change in ("a", {}), ("other-seed", {"seed": 99}), ("other-step", {"step": 6}):
         state = {**model, "step": 5, "seed": rank, **(change if rank == 2 else {})}
         dcp.save(state, checkpoint_id=root / "alone" / name, use_collectives=False)
+    stage = {f"w{rank // 2}": distribute_tensor(whole["w"], mesh["tp"], [Shard(0)])}
+    save_ranks("stages", stage)
+    rootless = DeviceMesh.from_group(mesh["tp"].get_group(), "cpu")
+    save_ranks("rootless", {"w": distribute_tensor(whole["w"], rootless, [Shard(0)])})
 
 
 def rank_main(rank, root, seed, cases):

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -162,3 +163,11 @@ def test_every_ranks_values_count_in_a_dcp_without_collectives(saved):
     finding = shardcheck("diff", folder / "a", folder / "other-seed").only_finding()
     assert (finding["ranks"], finding["message"]) == ([2], "expected 2, found 99 on rank 2")
     shardcheck("inspect", folder / "other-step").refuses("__2_0.distcp", "'step' is 6")
+
+
+@pytest.mark.parametrize("name, kept", [("stages", 2), ("stages", 3), ("rootless", 3)])
+def test_the_last_ranks_of_submeshes_are_missed(saved, tmp_path, name, kept):
+    assert shardcheck("inspect", saved / name).code == 0
+    for rank in range(kept):
+        shutil.copy(saved / name / f"rank{rank}.pt", tmp_path)
+    shardcheck("inspect", tmp_path).refuses(f"rank{kept}.pt", "missing")
