@@ -8,7 +8,9 @@
 #include "harness/base/parallel.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/coverage.h"
+#include "harness/formats/json_scan.h"
 #include "harness/formats/rank_state.h"
+#include "harness/formats/safetensors.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/state_walker.h"
 #include "harness/formats/zstd_spool.h"
@@ -18,15 +20,27 @@ namespace {
 
 constexpr const char* kTwoSaves = "are the files from two different saves?";
 
+struct KeyedChunk {
+  SafetensorsEntry entry;
+  Shape offsets;
+};
+
 struct DcpFile {
   fs::path path;
   int rank = -1;
   // Where the metadata says that it ends.
   int64_t end = 0;
   FileRange range;
+  // How many chunks the metadata puts in it, and where the first uncompressed one starts.
+  int64_t chunks = 0;
+  int64_t chunks_start = INT64_MAX;
+  // With SerializationFormat.SAFETENSORS, the values are followed by one safetensors file of all
+  // the chunks. Their places here count from the start of the data file.
+  std::map<std::string, KeyedChunk> keyed;
 };
 
-// A chunk, or a value that is no tensor. Each is a whole torch.save file inside a data file.
+// A chunk, or a value that is no tensor. Unless keyed, each is a whole torch.save file inside a
+// data file.
 struct DcpItem {
   // The box; the strides are not known yet.
   std::vector<Extent> extents;
@@ -55,6 +69,45 @@ bool StartsBefore(const DcpItem& a, const DcpItem& b) {
   return std::lexicographical_compare(
       a.extents.begin(), a.extents.end(), b.extents.begin(), b.extents.end(),
       [](const Extent& x, const Extent& y) { return x.start < y.start; });
+}
+
+void ReadKeyedChunks(DcpFile& file) {
+  const int64_t start = std::min(file.chunks_start, file.end);
+  const FileRange rest = file.range.Part(start, file.range.size - start, "its tensors");
+  if (Sniff(rest) != Container::kSafetensors) return;
+  SafetensorsHeader header = ReadSafetensorsHeader(rest);
+  if (std::ssize(header.entries) != file.chunks) {
+    throw BadInput(fmt::format("it has {} chunks, but the metadata lists {}: {}",
+                               header.entries.size(), file.chunks, kTwoSaves));
+  }
+  for (SafetensorsEntry& entry : header.entries) {
+    entry.begin += start;
+    file.keyed[entry.key].entry = entry;
+  }
+  ScanJsonObject(header.metadata["DCP_SHARDING_INFO"], "its sharding", [&](const JsonItem& item) {
+    if (item.path.size() != 3 || item.path[1] != "saved_offsets") return;
+    file.keyed[item.path[0]].offsets.push_back(item.Count());
+  });
+  file.end = file.range.size;
+}
+
+Chunk FindKeyedChunk(const DcpKey& key, const DcpItem& item) {
+  Shape offsets;
+  Shape sizes;
+  for (const Extent& extent : item.extents) {
+    offsets.push_back(extent.start);
+    sizes.push_back(extent.size);
+  }
+  const auto found = item.file->keyed.find(key.key);
+  if (found == item.file->keyed.end() || found->second.entry.type != key.type ||
+      found->second.entry.shape != sizes || found->second.offsets != offsets) {
+    throw BadFile(item.file->path,
+                  fmt::format("it lacks the {} {} of '{}' at {}: {}", key.type->name,
+                              Describe(sizes), key.key, Describe(offsets), kTwoSaves));
+  }
+  Chunk chunk{item.file->range.file, found->second.entry.begin, item.extents};
+  chunk.rank = item.file->rank;
+  return chunk;
 }
 
 class DcpReader {
@@ -166,6 +219,10 @@ class DcpReader {
     }
     const auto key = by_key_.find(index.At("fqn").Text());
     if (key == by_key_.end()) return;
+    if (key->second->is_tensor) {
+      ++file.chunks;
+      if (!place.compressed) file.chunks_start = std::min(file.chunks_start, place.offset);
+    }
     if (key->second->is_tensor && !index.Find("offset").is_none()) {
       for (const int64_t start : index.At("offset").Ints()) place.extents.push_back({start});
     }
@@ -187,6 +244,7 @@ class DcpReader {
                                   "metadata needs {}",
                                   file.range.size, file.end));
       }
+      Naming(file.path, [&data = file] { ReadKeyedChunks(data); });
       checkpoint_.files.push_back(file.path);
       checkpoint_.world = std::max(checkpoint_.world, file.rank + 1);
     }
@@ -226,6 +284,10 @@ class DcpReader {
     std::optional<Unreadable> unreadable;
     for (const DcpItem& item : key.items) {
       if (item.file == nullptr) continue;
+      if (!item.file->keyed.empty()) {
+        chunks.push_back(FindKeyedChunk(key, item));
+        continue;
+      }
       WithItem(key, item, [&](const TorchFile& file) {
         auto read = ReadTensor(file, file.root(), options_);
         auto* tensor = std::get_if<DenseTensor>(&read);

@@ -58,6 +58,10 @@ def save_special_cases(rank, root, mesh):
     save_ranks("stages", stage)
     rootless = DeviceMesh.from_group(mesh["tp"].get_group(), "cpu")
     save_ranks("rootless", {"w": distribute_tensor(whole["w"], rootless, [Shard(0)])})
+    for name, single in ("keyed", True), ("keyed-apart", False):
+        form = dcp.filesystem.SerializationFormat.SAFETENSORS
+        writer = dcp.FileSystemWriter(root / name, single, serialization_format=form)
+        dcp.save({**model, "step": 5}, storage_writer=writer)
 
 
 def rank_main(rank, root, seed, cases):

@@ -171,3 +171,15 @@ def test_the_last_ranks_of_submeshes_are_missed(saved, tmp_path, name, kept):
     for rank in range(kept):
         shutil.copy(saved / name / f"rank{rank}.pt", tmp_path)
     shardcheck("inspect", tmp_path).refuses(f"rank{kept}.pt", "missing")
+
+
+@pytest.mark.parametrize("name", ["keyed", "keyed-apart"])
+def test_a_dcp_serialised_as_safetensors(saved, tmp_path, name):
+    folder = shutil.copytree(saved / name, tmp_path / name)
+    outcome = shardcheck("diff", saved / "expected.safetensors", folder)
+    assert (outcome.code, outcome.report["tensors"]) == (0, 2), outcome
+    (path,) = [path for path in folder.glob("*.distcp") if b"[3, 2]" in path.read_bytes()]
+    content = path.read_bytes()
+    for damaged in content.replace(b"[3, 2]", b"[0, 2]"), content[:-1], content + b"0":
+        path.write_bytes(damaged)
+        shardcheck("inspect", folder).refuses(path.name)
