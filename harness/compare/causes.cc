@@ -46,16 +46,24 @@ Reach Test(const Mismatch& mismatch, Explains explains) {
     const std::vector<double> expected = DecodeRange(mismatch.expected, start, count);
     const std::vector<double> actual = DecodeRange(mismatch.actual, start, count);
     if (expected.size() != actual.size()) return false;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const double want = expected[i];
-      const double have = actual[i];
-      if (std::isnan(want) && std::isnan(have)) continue;
-      const bool right =
-          want == have ? !tolerance.exact() || std::signbit(want) == std::signbit(have)
-                       : std::abs(have - want) - tolerance.rtol * std::abs(want) <= tolerance.atol;
-      if (!right && !explains(want, have)) return false;
+    // A complex value has two parts, and a cause must explain both.
+    const size_t parts = expected.size() / count;
+    for (size_t value = 0; value < expected.size(); value += parts) {
+      bool right = true;
+      bool explained = true;
+      for (size_t i = value; i < value + parts; ++i) {
+        const double want = expected[i];
+        const double have = actual[i];
+        if (std::isnan(want) && std::isnan(have)) continue;
+        right = right &&
+                (want == have
+                     ? !tolerance.exact() || std::signbit(want) == std::signbit(have)
+                     : std::abs(have - want) - tolerance.rtol * std::abs(want) <= tolerance.atol);
+        explained = explained && explains(want, have);
+      }
+      if (!right && !explained) return false;
       wrong += right ? 0 : 1;
-      all = all && (!right || explains(want, have));
+      all = all && explained;
     }
     return true;
   };

@@ -183,3 +183,12 @@ def test_a_dcp_serialised_as_safetensors(saved, tmp_path, name):
     for damaged in content.replace(b"[3, 2]", b"[0, 2]"), content[:-1], content + b"0":
         path.write_bytes(damaged)
         shardcheck("inspect", folder).refuses(path.name)
+
+
+def test_a_cause_must_explain_both_parts_of_a_complex_value(tmp_path):
+    w = torch.complex(torch.arange(1.0, 21), torch.arange(31.0, 51))
+    torch.save(dict.fromkeys(["conjugate", "real", "negated"], w), tmp_path / "a")
+    torch.save({"conjugate": w.conj().clone(), "real": w.real + 0j, "negated": -w}, tmp_path / "b")
+    findings = shardcheck("diff", tmp_path / "a", tmp_path / "b").report["findings"]
+    causes = [finding.get("cause") for finding in findings]
+    assert causes == [None, None, "holds the right values times -1 (scaled)"]
