@@ -128,7 +128,18 @@ std::optional<Checkpoint> TryDcp(const Listing& listing, const ReadOptions& opti
   for (const std::string& name : data) {
     OpenPart(listing.folder / (name.substr(0, name.rfind('_')) + ".metadata"));
   }
-  return ReadDcp(OnlySeries(listing, listing.Ending(".metadata")).Complete(0), options);
+  const FileSeries series = OnlySeries(listing, listing.Ending(".metadata"));
+  Checkpoint checkpoint = ReadDcp(series.Complete(0), options);
+  // Nothing records the world's size, so only a hole shows that the last rank is gone.
+  for (const Entry& entry : checkpoint.entries) {
+    const auto* damaged = std::get_if<DamagedTensor>(&entry.content);
+    if (damaged == nullptr || damaged->problem.find("hole") == std::string::npos) continue;
+    const int64_t next = std::ssize(series.names);
+    throw BadFile(listing.folder / series.NameOf(next),
+                  fmt::format("it is missing, as is __{}_0.distcp: '{}': {}", next, entry.key,
+                              damaged->problem));
+  }
+  return checkpoint;
 }
 
 // In the order in which transformers, diffusers and PEFT look for them.

@@ -179,3 +179,10 @@ def test_subfolders_beside_a_model_are_named(copy, name):
     outcome = shardcheck("diff", folder, folder)
     assert outcome.code == 0
     assert "subfolders not read: 'checkpoint-5'" in outcome.report["actual"]["notes"]
+
+
+def test_a_dcp_without_collectives_that_lost_its_last_rank(copy):
+    folder = copy("dcp-uncoordinated/ckpt")
+    for path in folder.glob("__3*"):
+        path.unlink()
+    shardcheck("inspect", folder).refuses("__3.metadata", "__3_0.distcp", "missing")
