@@ -93,6 +93,16 @@ void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
     result.notes.push_back("a strict load will miss extra state that is not one tensor: " +
                            QuotedFew(extra_state));
   }
+  std::vector<std::string> flat;
+  for (const Entry& entry : checkpoint.entries) {
+    if (entry.key.ends_with("_flat_param")) flat.push_back(entry.key);
+  }
+  if (!flat.empty()) {
+    result.notes.push_back(
+        "an unwrapped model will not load FSDP's flat parameters; save a sharded or full state "
+        "dict instead: " +
+        QuotedFew(flat));
+  }
   for (const std::string top : {"model", "state_dict", "module"}) {
     const auto is_under = [&](const Entry& entry) { return entry.key.starts_with(top + "."); };
     const auto is_optimizer = [](const Entry& entry) { return entry.key.starts_with("optim"); };

@@ -6,6 +6,7 @@
 #include "harness/base/text.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/dcp.h"
+#include "harness/formats/file_series.h"
 #include "harness/formats/folder.h"
 #include "harness/formats/four_bit.h"
 #include "harness/formats/sniff.h"
@@ -27,7 +28,14 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   if (path.extension() == ".distcp") {
     throw BadInput("it is one file of a Distributed Checkpoint; give its folder");
   }
-  return container == Container::kJson ? ReadIndexed(path, options) : ReadWholeFile(path, options);
+  if (container == Container::kJson) return ReadIndexed(path, options);
+  Checkpoint checkpoint = ReadWholeFile(path, options);
+  const int64_t parts = GroupIntoSeries({}, {path.filename().string()}).front().total.value_or(1);
+  if (parts > 1) {
+    checkpoint.notes.push_back(
+        fmt::format("by its name it is one of {} parts; give its folder to read them all", parts));
+  }
+  return checkpoint;
 }
 
 // {"a.b": x} and {"a": {"b": y}} flatten to one key, and both must be compared.

@@ -113,3 +113,10 @@ def test_a_kill_leaves_nothing(tmp_path, name, how):
     process.send_signal(how)
     assert process.wait() == (3 if how == signal.SIGINT else -how)
     assert os.listdir(folder) == []
+
+
+def test_says_when_the_output_is_no_whole_model(tmp_path):
+    part = SOURCE / "model-00001-of-00002.safetensors"
+    assert "one of 2 parts" in shardcheck("consolidate", part, tmp_path / "part.pt").stdout
+    flat = write_arrays(tmp_path / "flat", {"layer._flat_param": np.ones(4)})
+    assert "flat parameters" in shardcheck("consolidate", flat, tmp_path / "flat.pt").stdout
