@@ -13,6 +13,7 @@
 #include "harness/formats/safetensors.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/state_walker.h"
+#include "harness/formats/whole_files.h"
 #include "harness/formats/zstd_spool.h"
 
 namespace shardcheck {
@@ -343,7 +344,15 @@ class DcpReader {
 Checkpoint ReadDcp(const std::vector<fs::path>& metadata_files, const ReadOptions& options) {
   DcpReader reader(metadata_files.front().parent_path(), options);
   for (const fs::path& path : metadata_files) Naming(path, [&] { reader.AddMetadata(path); });
-  return Naming(metadata_files.front(), [&] { return reader.Finish(); });
+  Checkpoint checkpoint = Naming(metadata_files.front(), [&] { return reader.Finish(); });
+  // Lightning keeps all but the model and the optimizers here.
+  const fs::path rest = metadata_files.front().parent_path() / "meta.pt";
+  if (std::error_code error; fs::exists(rest, error)) {
+    Checkpoint beside = ReadWholeFile(rest, options);
+    for (Entry& entry : beside.entries) checkpoint.Add(std::move(entry));
+    checkpoint.files.push_back(rest);
+  }
+  return checkpoint;
 }
 
 }  // namespace shardcheck

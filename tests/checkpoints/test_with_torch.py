@@ -192,3 +192,10 @@ def test_a_cause_must_explain_both_parts_of_a_complex_value(tmp_path):
     findings = shardcheck("diff", tmp_path / "a", tmp_path / "b").report["findings"]
     causes = [finding.get("cause") for finding in findings]
     assert causes == [None, None, "holds the right values times -1 (scaled)"]
+
+
+def test_lightnings_meta_file_is_part_of_its_dcp(saved, tmp_path):
+    for epoch in (1, 2):
+        folder = shutil.copytree(saved / str(SEED) / "dcp", tmp_path / str(epoch))
+        torch.save({"epoch": epoch}, folder / "meta.pt")
+    assert shardcheck("diff", tmp_path / "1", tmp_path / "2").only_finding()["keys"] == ["epoch"]
