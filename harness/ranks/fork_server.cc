@@ -22,9 +22,13 @@ constexpr Seconds kReplyPatience{120};
 constexpr Seconds kExitPatience{20};
 constexpr Seconds kServerTick{0.05};
 
-// Replacing sys.path[0] keeps the current folder's files from shadowing torch's imports.
+// Replacing sys.path[0] keeps the current folder's files from shadowing torch's imports. The finder
+// puts the embedded package ahead of an installed one, whose import hook would outrank sys.path.
 constexpr const char* kBootstrap =
     "import sys; sys.path[:] = [sys.argv.pop()] + [p for p in sys.path if p]; "
+    "import types; from importlib.machinery import PathFinder; "
+    "sys.meta_path.insert(0, types.SimpleNamespace(find_spec=lambda name, path=None, target=None: "
+    "PathFinder.find_spec(name, path) if name.split('.')[0] == 'shardcheck' else None)); "
     "from shardcheck.server import main; main()";
 
 void SetRankEnvironment(int hash_seed, const std::string& interface) {
