@@ -30,16 +30,17 @@ shardcheck_library(protocol harness/protocol shardcheck_compare)
 shardcheck_library(ranks harness/ranks shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
 shardcheck_library(goldens harness/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
-shardcheck_library(properties properties shardcheck_judge)
+shardcheck_library(properties properties shardcheck_judge shardcheck_formats)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens rapidcheck
                    tomlplusplus::tomlplusplus)
+shardcheck_library(hunt harness/hunt shardcheck_search)
 shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
 shardcheck_library(render harness/render shardcheck_base)
 shardcheck_library(cluster harness/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/bisect shardcheck_ranks)
 shardcheck_library(gate harness/gate shardcheck_report shardcheck_render shardcheck_ranks)
 shardcheck_library(cli harness/cli shardcheck_gate shardcheck_cluster shardcheck_bisect
-                   CLI11::CLI11)
+                   shardcheck_hunt CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
 # code does, so the compiler may fuse no arithmetic.
@@ -48,7 +49,7 @@ target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
      harness/python/shardcheck/*.py harness/cli/starter/*.py harness/cli/starter/*.toml)
-shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml)
+shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml suites/generated_models.py)
 
 add_executable(shardcheck harness/cli/main.cc)
 target_link_libraries(shardcheck PRIVATE shardcheck_cli)

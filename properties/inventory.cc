@@ -43,6 +43,41 @@ std::vector<const Holding*> Inventory::Parameters() const {
   return parameters;
 }
 
+bool Inventory::HasSubclass() const {
+  return std::any_of(live.holdings().begin(), live.holdings().end(),
+                     [](const Holding& holding) { return !holding.subclass.empty(); });
+}
+
+bool Inventory::HasQuantized() const {
+  return std::any_of(live.holdings().begin(), live.holdings().end(),
+                     [](const Holding& holding) { return holding.granule > 0; });
+}
+
+bool Inventory::RenamesKeys() const {
+  return std::any_of(state.holdings().begin(), state.holdings().end(), [&](const Holding& entry) {
+    return entry.role != Role::kObject && live.Find(entry.key) == nullptr;
+  });
+}
+
+Names Inventory::TrainedKeys() const {
+  Names keys;
+  const std::vector<size_t> ties = live.Ties();
+  for (size_t i = 0; i < ties.size(); ++i) {
+    const Holding& holding = live.holdings()[i];
+    if (holding.role == Role::kParameter && holding.trainable && ties[i] == i)
+      keys.push_back(holding.key);
+  }
+  return keys;
+}
+
+Names Inventory::FrozenKeys() const {
+  Names keys;
+  for (const Holding* parameter : Parameters()) {
+    if (!parameter->trainable) keys.push_back(parameter->key);
+  }
+  return keys;
+}
+
 Names Inventory::ObjectKeys() const {
   Names keys;
   for (const Holding& holding : state.holdings()) {

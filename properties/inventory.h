@@ -25,6 +25,14 @@ struct Inventory {
   bool has_ties = false;
   bool has_shared_module = false;
 
+  bool HasSubclass() const;
+  bool HasQuantized() const;
+  // Whether a hook gives a tensor another key in the state than in the tree.
+  bool RenamesKeys() const;
+  // The first key of each parameter that is trained.
+  Names TrainedKeys() const;
+  // Every key of the parameters that are not.
+  Names FrozenKeys() const;
   std::vector<const Holding*> Parameters() const;
   // The keys of `state` that are not tensors.
   Names ObjectKeys() const;

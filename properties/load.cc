@@ -3,11 +3,10 @@
 #include "harness/base/text.h"
 #include "harness/tensor/values.h"
 #include "properties/property.h"
+#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {
-
-constexpr const char* kLoaded = "loaded";
 
 // set_model_state_dict fills a meta model by assigning. Like load_state_dict(assign=True) on one
 // device, that unties weights and keeps the checkpoint's dtype, so such models get storage first.
@@ -20,26 +19,29 @@ bool LoadsOntoMeta(const Setting& setting) {
 
 Plan PlanLoad(const Setting& setting) {
   const Case& test_case = setting.test_case;
+  const bool has_past = IsOn(test_case, "history");
+  const bool onto_meta = LoadsOntoMeta(setting) && !has_past;
   Plan plan{BuildSteps(test_case.model, false, setting.control),
-            ShardSteps(setting, !LoadsOntoMeta(setting)),
-            GenerateState(setting.saved.state, test_case.data_seed)};
-  if (const Names objects = setting.model.ObjectKeys(); !objects.empty()) {
-    const Step keep = {"keep_objects", {{"keys", objects}}};
-    plan.reference.push_back(keep);
-    const auto is_shard = [](const Step& step) { return step.name == "shard"; };
-    plan.sharded.insert(std::find_if(plan.sharded.begin(), plan.sharded.end(), is_shard), keep);
-  }
-  const bool own_reference = setting.subject.own_reference && !setting.control;
-  plan.reference.insert(plan.reference.end(),
-                        {{"poison", {{"base", kReferencePoison}, {"period", 1}}},
-                         {"load", {{"route", own_reference ? "reference" : "plain"}}},
-                         ObserveStep(kLoaded, true)});
-  plan.sharded.insert(plan.sharded.end(),
-                      {ObserveStep(kShardedReport, false),
-                       {"poison", {{"base", kRankPoison}, {"period", kPoisonPeriod}}},
-                       {"load", {{"route", test_case.route}, {"strict", test_case.strict}}},
-                       ObserveStep(kLoaded, true)});
+            ShardSteps(setting, !onto_meta, KeepObjectsSteps(setting)),
+            setting.Source(setting.saved.state),
+            {LoadedCheck()}};
+  Append(plan.reference, KeepObjectsSteps(setting));
+  Append(plan.reference, HistorySteps(setting, false));
+  Append(plan.reference, {PoisonStep(false), {"load", {{"route", ReferenceRoute(setting)}}}});
+  // A pass must gather the poison, but what a freeze changes belongs in the first report.
+  const bool freezes = Chosen(test_case, "history") == "freeze";
+  if (freezes) Append(plan.sharded, HistorySteps(setting, true));
+  Append(plan.sharded, {ObserveStep(kShardedReport, false), PoisonStep(true)});
+  if (!freezes) Append(plan.sharded, HistorySteps(setting, true));
+  plan.sharded.push_back(LoadStep(test_case));
+  plan.AddToBoth({ObserveStep(kLoadedReport, true)});
   return plan;
+}
+
+PropertyOptions LoadOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
+  const auto takes_flags = [](const Case& test_case) { return test_case.route != "state_dict"; };
+  return HuntOptions(subject, {MakeOption("history"), MakeOption("values"),
+                               MakeOption("cpu_offload", takes_flags)});
 }
 
 bool IsUntouched(const Tensor& tensor) {
@@ -52,7 +54,7 @@ bool IsUntouched(const Tensor& tensor) {
 // The single device is the oracle, so it is held to the checkpoint first: a load that does nothing
 // there would otherwise agree with one that does nothing on the ranks.
 Verdict JudgeReference(const Setting& setting, const Observed& observed) {
-  const Report& loaded = observed.reference.reports.at(kLoaded);
+  const Report& loaded = observed.reference.reports.at(kLoadedReport);
   const bool same_build = setting.test_case.model == setting.test_case.saved;
   Verdict verdict;
   Names skipped;
@@ -84,14 +86,15 @@ Verdict JudgeReference(const Setting& setting, const Observed& observed) {
 Verdict JudgeLoad(const Setting& setting, const Observed& observed) {
   Verdict reference = JudgeReference(setting, observed);
   if (!reference.agrees()) return reference;
-  Verdict verdict = JudgeTensors({.report = observed.reference.reports.at(kLoaded),
+  Verdict verdict = JudgeTensors({.report = observed.reference.reports.at(kLoadedReport),
                                   .tolerances = observed.tolerances,
                                   .step = "load",
                                   .what = "model",
                                   .built = &setting.model.live,
                                   .meta = setting.test_case.meta,
-                                  .poisoned = true},
-                                 Sightings(observed.sharded, kLoaded, kShardedReport));
+                                  .poisoned = true,
+                                  .values = setting.values},
+                                 Sightings(observed.sharded, kLoadedReport, kShardedReport));
   verdict.notes.merge(reference.notes);
   return verdict;
 }
@@ -100,12 +103,12 @@ Verdict JudgeLoad(const Setting& setting, const Observed& observed) {
 
 Property LoadProperty() {
   return {.name = "load",
-          .loads = true,
-          .resizes = false,
-          .wraps_by_default = false,
-          .result = kLoaded,
+          .draws_lenient = true,
+          .basic = true,
+          .result = kLoadedReport,
           .plan = PlanLoad,
-          .judge = JudgeLoad};
+          .judge = JudgeLoad,
+          .options = LoadOptions};
 }
 
 }  // namespace shardcheck

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "properties/property.h"
+#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {
@@ -10,9 +11,12 @@ namespace {
 Plan PlanNames(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Plan plan{BuildSteps(test_case.model, false, setting.control), ShardSteps(setting, true), {}};
-  plan.reference.push_back({"save", {{"route", "plain"}, {"values", false}}});
+  plan.reference.push_back(SaveStep("plain", false));
   plan.sharded.push_back(ObserveStep(kShardedReport, false));
-  plan.sharded.push_back(SaveStep(test_case, false));
+  plan.sharded.push_back(SaveStep(test_case.route, false));
+  for (const char* name : {kSavedReport, "optimizer state", "optimizer groups"}) {
+    plan.checks.push_back({.report = name, .expected = name, .what = name, .objects = false});
+  }
   const std::vector<const Holding*> parameters = setting.model.Parameters();
   if (std::any_of(parameters.begin(), parameters.end(), [](auto* p) { return p->trainable; })) {
     const bool own = setting.subject.own_save_optimizer && !setting.control;
@@ -49,11 +53,14 @@ Verdict JudgeNames(const Setting& setting, const Observed& observed) {
 Property NamesProperty() {
   return {.name = "names",
           .loads = false,
-          .resizes = false,
           .wraps_by_default = true,
-          .result = "",
+          .basic = true,
+          .needs = "a save, if it is written in C++",
           .plan = PlanNames,
-          .judge = JudgeNames};
+          .judge = JudgeNames,
+          .options = [](const Subject& subject, const std::vector<int>&) {
+            return HuntOptions(subject);
+          }};
 }
 
 }  // namespace shardcheck

@@ -5,29 +5,9 @@
 #include <vector>
 
 #include "harness/judge/tensors.h"
-#include "harness/protocol/case.h"
-#include "harness/protocol/executor.h"
-#include "harness/protocol/subject.h"
-#include "properties/inventory.h"
+#include "properties/plan.h"
 
 namespace shardcheck {
-
-// A case, with what is known of its models before it runs.
-struct Setting {
-  const Subject& subject;
-  const Case& test_case;
-  const Inventory& model;
-  const Inventory& saved;
-  // Whether a plain model of the same tree stands in for the subject's.
-  bool control = false;
-};
-
-struct Plan {
-  Steps reference;
-  Steps sharded;
-  // What both sides are given.
-  State source;
-};
 
 // What both sides did. Every process finished.
 struct Observed {
@@ -38,49 +18,56 @@ struct Observed {
   const Tolerances& tolerances;
 };
 
-// The report that every plan makes of the ranks' model once it is sharded.
-inline constexpr const char* kShardedReport = "sharded";
-
 struct Property {
   std::string name;
   // Whether a case's route is a load route or a save route.
-  bool loads;
+  bool loads = true;
   // Whether the checkpoint comes from another build than the model.
-  bool resizes;
+  bool resizes = false;
+  // Whether PyTorch's loads are drawn lenient too.
+  bool draws_lenient = false;
   // Whether wrappers are drawn into stacks for a subject that does not say.
-  bool wraps_by_default;
-  // The single device's report that goldens record. Empty if the property compares no values.
+  bool wraps_by_default = false;
+  // Whether it also runs on fake ranks and on C++ subjects.
+  bool basic = false;
+  // Properties whose findings it would only repeat.
+  Names builds_on;
+  // The single device's report that goldens record. Empty if the property has no goldens.
   std::string result;
-  Plan (*plan)(const Setting&);
-  Verdict (*judge)(const Setting&, const Observed&);
+  // What a subject must have, for those who ask for the property in vain.
+  std::string needs;
+  Plan (*plan)(const Setting&) = nullptr;
 
-  bool AppliesTo(const Subject& subject) const {
-    return !Routes(subject).empty() && (!resizes || subject.HasChangingSpace());
-  }
-  const Names& Routes(const Subject& subject) const {
-    return loads ? subject.loads : subject.saves;
-  }
+  // The rest may be null.
+
+  // In place of the plan's checks.
+  Verdict (*judge)(const Setting&, const Observed&) = nullptr;
+  // In place of the subject's loads or saves. None if the property does not apply.
+  Names (*routes)(const Subject&) = nullptr;
+  PropertyOptions (*options)(const Subject&, const std::vector<int>& worlds) = nullptr;
+  // Whether a model has anything for it to check.
+  bool (*suits)(const Inventory&) = nullptr;
+  // As ExcludingRule and NeededCapabilities, for what only this property does.
+  std::optional<std::string> (*rule)(const Setting&) = nullptr;
+  Names (*capabilities)(const Setting&) = nullptr;
+
+  Names Routes(const Subject& subject) const;
+  bool AppliesTo(const Subject& subject) const;
 };
 
 Property LoadProperty();
 Property ResizeProperty();
 Property NamesProperty();
 Property SaveProperty();
+Property ReshardProperty();
+Property OptimizerProperty();
+Property RefusalProperty();
+Property OutputProperty();
+Property QuantizedProperty();
+Property LeaksProperty();
 
 const std::vector<Property>& AllProperties();
 // Throws BadInput.
 const Property& FindProperty(std::string_view name);
-
-// Steps that plans share.
-
-// Builds the plain model, or the control in its place.
-Steps BuildSteps(const Build& build, bool meta, bool control);
-// Builds and shards the ranks' model. With `materialize`, a model built on meta gets storage.
-Steps ShardSteps(const Setting& setting, bool materialize);
-// Whether a save route must give whole, plain tensors.
-bool SavesWhole(const std::string& route);
-// Saves by the case's route, on the ranks that the route gives a result to.
-Step SaveStep(const Case& test_case, bool values);
-Step ObserveStep(const std::string& name, bool values);
 
 }  // namespace shardcheck

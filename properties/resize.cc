@@ -22,6 +22,9 @@ Property ResizeProperty() {
   Property property = LoadProperty();
   property.name = "resize";
   property.resizes = true;
+  // A lenient load of a checkpoint with other keys is not what the single device is asked to do.
+  property.draws_lenient = false;
+  property.needs = "a changing(...) parameter or dtype";
   property.plan = PlanResize;
   return property;
 }

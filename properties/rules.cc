@@ -2,18 +2,11 @@
 
 #include <algorithm>
 
+#include "properties/property.h"
+#include "properties/steps.h"
+
 namespace shardcheck {
 namespace {
-
-Names RecipesUsed(const Case& test_case) {
-  Names recipes;
-  for (const Stack& stack : test_case.stacks) {
-    for (const std::string& recipe : stack.recipes) {
-      if (!Contains(recipes, recipe)) recipes.push_back(recipe);
-    }
-  }
-  return recipes;
-}
 
 template <typename Predicate>
 bool AnyParameter(const Inventory& model, Predicate predicate) {
@@ -30,7 +23,7 @@ bool HasMixedDTypes(const Inventory& model) {
 }
 
 std::optional<std::string> RecipeRule(const Inventory& model, const Names& recipes) {
-  if (Contains(recipes, "fsdp2")) {
+  if (std::any_of(recipes.begin(), recipes.end(), IsFsdp2)) {
     if (AnyParameter(model, [](const Holding& p, const Holding&) { return p.shape.empty(); })) {
       return "FSDP2 does not shard 0-d parameters";
     }
@@ -70,31 +63,125 @@ bool HasOtherShapes(const Setting& setting) {
          });
 }
 
+bool RunsForward(const Case& test_case) {
+  return test_case.property == "output" ||
+         !Contains({"none", "freeze"}, Chosen(test_case, "history"));
+}
+
+std::optional<std::string> PassRule(const Setting& setting, const Names& recipes) {
+  const Case& test_case = setting.test_case;
+  const std::string& history = Chosen(test_case, "history");
+  if ((history == "freeze" || history == "backward") && setting.model.TrainedKeys().empty()) {
+    return "the model has no parameter that is trained";
+  }
+  if (history == "freeze" && Contains(recipes, "fsdp1")) {
+    return "FSDP1 mixes frozen and trained parameters only with use_orig_params";
+  }
+  if (!RunsForward(test_case)) return std::nullopt;
+  if (test_case.shard.starts_with("dtensor"))
+    return "bare DTensor parameters do not take plain inputs";
+  if (Contains(recipes, "compile") && setting.subject.generated) {
+    return "a compiled pass costs as much as a hundred cases";
+  }
+  if (std::any_of(recipes.begin(), recipes.end(), IsFsdp2) && HasMixedDTypes(setting.model) &&
+      AnyParameter(setting.model, [](const Holding& p, const Holding& q) {
+        return p.trainable && p.dtype != q.dtype;
+      })) {
+    return "FSDP2 computes only with parameters of one dtype";
+  }
+  const std::vector<Holding>& live = setting.model.live.holdings();
+  if (test_case.meta && std::any_of(live.begin(), live.end(),
+                                    [](const Holding& h) { return h.role == Role::kTransient; })) {
+    return "no checkpoint gives values to the non-persistent buffers of a model built on meta";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> QuantizedRule(const Setting& setting, const Property& property) {
+  const Case& test_case = setting.test_case;
+  if (!setting.model.HasQuantized()) return std::nullopt;
+  if (test_case.shard != kOwn && !Contains({"fsdp2", "ddp", "unsharded"}, test_case.shard)) {
+    return "only FSDP2 shards quantised tensors";
+  }
+  if (test_case.shard == "ddp" || test_case.shard == "unsharded") return std::nullopt;
+  if (AnyParameter(setting.model, [&](const Holding& p, const Holding&) {
+        return p.granule > 1 && (p.shape.at(0) % test_case.world != 0 ||
+                                 ElementCount(p.shape) % (p.granule * test_case.world) != 0);
+      })) {
+    return "FSDP2 splits a quantised tensor only into equal, whole groups of blocks";
+  }
+  if (test_case.route != kOwn && property.name != "names" && property.name != "optimizer" &&
+      (property.loads || SavesWhole(test_case.route))) {
+    return "PyTorch's routes neither scatter nor gather quantised tensors; give the subject load= "
+           "and save=";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> FakeRule(const Case& test_case) {
+  if (UsesFsdp1(test_case) || Contains(RecipesUsed(test_case), "ddp")) {
+    return "FSDP1 and DDP need real storage, which fake ranks do not have";
+  }
+  if (Contains({"broadcast", "rank0"}, test_case.route)) {
+    return "fake ranks have no values to broadcast or to offload";
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> ExcludingRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
+  const Property& property = FindProperty(test_case.property);
   const Names recipes = RecipesUsed(test_case);
   if (auto rule = RecipeRule(setting.model, recipes)) return rule;
+  if (setting.subject.generated && setting.model.RenamesKeys() &&
+      (UsesFsdp1(test_case) || test_case.stacks.size() > 1)) {
+    return "FSDP1 and wrappers inside a module do not follow a hook that renames its keys";
+  }
+  if (auto rule = PassRule(setting, recipes)) return rule;
+  if (auto rule = QuantizedRule(setting, property)) return rule;
+  if (auto rule = setting.values ? std::nullopt : FakeRule(test_case)) return rule;
+  if (test_case.shard == "dtensor_partial" && property.name != "save" &&
+      !IsOn(test_case, "restore")) {
+    return "a tensor that is a pending sum can be saved, but not loaded into or trained";
+  }
+  if (property.suits != nullptr && !property.suits(setting.model)) {
+    return fmt::format("{} needs {}", property.name, property.needs);
+  }
   if (test_case.route != kOwn && test_case.route != "state_dict" && HasOtherShapes(setting)) {
-    const bool has_dtensors_only =
-        test_case.shard != kOwn && std::none_of(recipes.begin(), recipes.end(), IsFsdp1);
-    if (test_case.route != "sharded" || !has_dtensors_only) {
+    if (test_case.route != "sharded" || test_case.shard == kOwn || UsesFsdp1(test_case)) {
       return "set_model_state_dict cuts a full tensor to the model's size before any hook sees it";
     }
   }
-  return std::nullopt;
+  return property.rule != nullptr ? property.rule(setting) : std::nullopt;
 }
 
 Names NeededCapabilities(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Names needed = RecipesUsed(test_case);
-  const bool fsdp1 = std::any_of(needed.begin(), needed.end(), IsFsdp1);
-  if (Contains(needed, "fsdp2") && HasMixedDTypes(setting.model))
+  const bool fsdp1 = UsesFsdp1(test_case);
+  if (std::any_of(needed.begin(), needed.end(), IsFsdp2) && HasMixedDTypes(setting.model))
     needed.emplace_back("fsdp2_mixed_dtypes");
+  for (const std::string& recipe : RunsForward(test_case) ? RecipesUsed(test_case) : Names()) {
+    if (Contains(ShardingRecipes(), recipe)) needed.push_back("forward:" + recipe);
+  }
   if (test_case.route == "broadcast") needed.emplace_back("broadcast");
   if (fsdp1 && test_case.route == "sharded") needed.emplace_back("fsdp1_sharded");
-  if (fsdp1 && test_case.property == "names") needed.emplace_back("fsdp1_optimizer");
+  if (fsdp1 &&
+      (Contains({"names", "optimizer"}, test_case.property) || IsOn(test_case, "with_optimizer"))) {
+    needed.emplace_back("fsdp1_optimizer");
+  }
+  if (IsOn(test_case, "flatten_optimizer_state_dict"))
+    needed.emplace_back("flag:flatten_optimizer_state_dict");
+  if (setting.subject.generated && setting.model.RenamesKeys()) {
+    needed.emplace_back("flag:dsd_fqn_modifiers");
+  }
+  const Property& property = FindProperty(test_case.property);
+  for (const std::string& name :
+       property.capabilities != nullptr ? property.capabilities(setting) : Names()) {
+    needed.push_back(name);
+  }
   return needed;
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "properties/property.h"
+#include "properties/plan.h"
 
 namespace shardcheck {
 

@@ -20,7 +20,9 @@ class Rules : public testing::Test {
 };
 
 TEST_F(Rules, APlainModelRunsUnderEveryRecipe) {
-  for (const std::string& recipe : ShardingRecipes()) EXPECT_EQ(RuleFor(recipe), "runs");
+  for (const std::string& recipe : ShardingRecipes()) {
+    EXPECT_EQ(RuleFor(recipe) == "runs", recipe != "dtensor_partial") << recipe;
+  }
 }
 
 TEST_F(Rules, FsdpRefusesAScalarParameterButNotAScalarBuffer) {

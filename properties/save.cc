@@ -3,59 +3,104 @@
 // Values are written straight into the shards, so a faulty load can neither cause a finding here
 // nor cancel one.
 
-#include "properties/property.h"
+#include "properties/checks.h"
+#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {
 
-constexpr const char* kSaved = "saved";
+// The keys of one device's state that the case's flags keep, each with the name that it gets.
+Json KeptKeys(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  const Inventory& model = setting.model;
+  Names frozen = model.FrozenKeys();
+  if (Chosen(test_case, "history") == "freeze") {
+    const uint64_t identity = model.live.Find(model.TrainedKeys().at(0))->identity;
+    for (const Holding* parameter : model.Parameters()) {
+      if (parameter->identity == identity) frozen.push_back(parameter->key);
+    }
+  }
+  const std::string module = IsOn(test_case, "submodules") ? model.shardable.at(0) : "";
+  const size_t cut = Chosen(test_case, "submodules") == "unprefixed" ? module.size() + 1 : 0;
+  Json kept = Json::object();
+  for (const Holding& entry : model.state.holdings()) {
+    const bool ignored = IsOn(test_case, "ignore_frozen_params") && Contains(frozen, entry.key);
+    if (!ignored && IsWithin(entry.key, module)) kept[entry.key] = entry.key.substr(cut);
+  }
+  return kept;
+}
+
+Json SaveFlags(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Json flags = Json::object();
+  for (const char* flag : {"cpu_offload", "ignore_frozen_params"}) {
+    if (IsOn(test_case, flag)) flags[flag] = true;
+  }
+  if (IsOn(test_case, "submodules")) {
+    flags["submodule"] = setting.model.shardable.at(0);
+    flags["keep_submodule_prefixes"] = Chosen(test_case, "submodules") == "prefixed";
+  }
+  return flags;
+}
+
+Check SavedCheck(const Setting& setting) {
+  return {.report = kSavedReport,
+          .expected = kSavedReport,
+          .step = "save",
+          .what = "saved state",
+          .whole = SavesWhole(setting.test_case.route),
+          .objects = setting.subject.generated};
+}
 
 Plan PlanSave(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Plan plan{BuildSteps(test_case.model, false, setting.control), ShardSteps(setting, true),
-            GenerateState(setting.model.live, test_case.data_seed)};
-  for (Steps* steps : {&plan.reference, &plan.sharded}) {
-    steps->insert(steps->end(), {{"fill"}, ObserveStep(kShardedReport, true)});
+  Plan plan{FilledReferenceSteps(setting, kShardedReport),
+            FilledSteps(setting, kShardedReport),
+            setting.Source(setting.model.live),
+            {FilledCheck(kShardedReport), SavedCheck(setting)}};
+  Append(plan.sharded, HistorySteps(setting, true));
+  plan.reference.push_back(SaveStep("plain", true));
+  plan.sharded.push_back(SaveStep(test_case.route, true));
+  if (const Json flags = SaveFlags(setting); !flags.empty()) {
+    plan.reference.back().arguments["keys"] = KeptKeys(setting);
+    plan.sharded.back().arguments["flags"] = flags;
   }
-  plan.reference.push_back({"save", {{"route", "plain"}, {"values", true}}});
-  plan.sharded.push_back(SaveStep(test_case, true));
+  // Summing first is right, and so is refusing. Saving one term is not.
+  if (test_case.shard == "dtensor_partial") plan.may_refuse = "save";
   return plan;
 }
 
-// Whether the ranks held the source when they began to save.
-Verdict JudgeFilled(const Setting& setting, const Observed& observed) {
-  const Report& filled = observed.reference.reports.at(kShardedReport);
-  Verdict verdict = JudgeTensors({.report = filled,
-                                  .tolerances = ChooseTolerances(filled, observed.source, {}),
-                                  .step = "shard",
-                                  .what = "model",
-                                  .built = &setting.model.live,
-                                  .meta = true},
-                                 Sightings(observed.sharded, kShardedReport, kShardedReport));
-  if (verdict.found() && verdict.finding.kind == Kind::kValues) {
-    return Verdict::Of(Verdict::Outcome::kInconclusive,
-                       "known values could not be put into the shards: " + verdict.finding.message);
-  }
-  return verdict;
+Verdict JudgeSave(const Setting& setting, const Observed& observed) {
+  const auto judge = [&](const Check& check, const Tolerances& tolerances) {
+    return JudgeCheck(check, {setting, observed.reference, observed.sharded, tolerances, {}, {}});
+  };
+  const Report& source = observed.reference.reports.at(kShardedReport);
+  Verdict filled =
+      judge(FilledCheck(kShardedReport), ChooseTolerances(source, observed.source, {}));
+  if (filled.agrees()) return judge(SavedCheck(setting), observed.tolerances);
+  if (filled.found()) return filled;
+  // Without known values in the shards, only the keys can be wrong for certain.
+  std::optional<Finding> finding =
+      CompareKeys(observed.reference.reports.at(kSavedReport),
+                  Sightings(observed.sharded, kSavedReport), "saved state");
+  if (finding) finding->step = "save";
+  return finding ? Verdict::Of(*finding) : filled;
 }
 
-Verdict JudgeSave(const Setting& setting, const Observed& observed) {
-  Verdict filled = JudgeFilled(setting, observed);
-  if (filled.found()) return filled;
-  const Report& expected = observed.reference.reports.at(kSaved);
-  const std::vector<Sighting> saved = Sightings(observed.sharded, kSaved);
-  if (!filled.agrees()) {
-    // Without known values in the shards, only the keys can be wrong for certain.
-    std::optional<Finding> finding = CompareKeys(expected, saved, "saved state");
-    if (finding) finding->step = "save";
-    return finding ? Verdict::Of(*finding) : filled;
+PropertyOptions SaveOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
+  const auto takes_flags = [](const Case& test_case) { return test_case.route != "state_dict"; };
+  return HuntOptions(
+      subject,
+      {MakeOption("history"),
+       MakeOption("cpu_offload", [](const Case& c) { return c.route == "sharded"; }),
+       MakeOption("ignore_frozen_params", takes_flags), MakeOption("submodules", takes_flags)});
+}
+
+std::optional<std::string> SaveRule(const Setting& setting) {
+  if (IsOn(setting.test_case, "submodules") && setting.model.shardable.empty()) {
+    return "the model has no submodule with tensors of its own";
   }
-  return JudgeTensors({.report = expected,
-                       .tolerances = observed.tolerances,
-                       .step = "save",
-                       .what = "saved state",
-                       .whole = SavesWhole(setting.test_case.route)},
-                      saved);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -63,11 +108,13 @@ Verdict JudgeSave(const Setting& setting, const Observed& observed) {
 Property SaveProperty() {
   return {.name = "save",
           .loads = false,
-          .resizes = false,
-          .wraps_by_default = false,
-          .result = kSaved,
+          .basic = true,
+          .result = kSavedReport,
+          .needs = "a save, if it is written in C++",
           .plan = PlanSave,
-          .judge = JudgeSave};
+          .judge = JudgeSave,
+          .options = SaveOptions,
+          .rule = SaveRule};
 }
 
 }  // namespace shardcheck

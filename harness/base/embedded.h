@@ -12,4 +12,7 @@ const std::map<std::string_view, std::string_view>& EmbeddedFiles();
 // This release's number.
 std::string_view Version();
 
+// The subject that the hunt checks.
+inline constexpr const char* kGeneratedModels = "suites/generated_models.py";
+
 }  // namespace shardcheck

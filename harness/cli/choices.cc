@@ -43,11 +43,16 @@ std::vector<Target> ParseTargets(const std::vector<std::string>& texts) {
   return targets;
 }
 
-std::vector<int> ParseWorlds(const std::string& list) {
+std::vector<int> ParseWorlds(const std::string& list, const std::string& ranks) {
   std::set<int> worlds;
   for (const std::string& item : ListItems(list.empty() ? "1,2,3,4" : list))
     worlds.insert(ParseWorldSize(item));
   if (worlds.empty()) throw BadInput("--world needs at least one size");
+  if (*worlds.rbegin() > kWorldMax && ranks != "fake") {
+    throw BadInput(
+        fmt::format("'{}' is not a world size from 1 to {}; --ranks fake takes larger ones",
+                    *worlds.rbegin(), kWorldMax));
+  }
   return {worlds.begin(), worlds.end()};
 }
 
@@ -73,8 +78,13 @@ std::string ChoosePython(const std::string& option) {
 }
 
 void ValidateBackendOptions(const Options& options) {
-  if (!options.ranks.empty()) RequireKnown("--ranks", options.ranks, {"gloo", "nccl", "sim"});
+  if (!options.ranks.empty()) RequireKnown("--ranks", options.ranks, KindsOfRanks());
   if (!options.device.empty()) RequireKnown("--device", options.device, {"cpu", "cuda"});
+  if (options.ranks == "fake" &&
+      (options.device == "cuda" || options.cluster || !options.golden_dir.empty())) {
+    throw BadInput(
+        "--ranks fake has no values, so it takes no --device cuda, --cluster or goldens");
+  }
   if (options.ranks == "nccl" && options.device == "cpu") {
     throw BadInput("--ranks nccl needs --device cuda");
   }
@@ -86,6 +96,9 @@ Backend ChooseBackend(const Options& options, const Requirements& requirements,
   if (backend.ranks.empty() && requirements.Has("sim")) backend.ranks = "sim";
   if (backend.ranks == "sim" && !environment.contains("sim")) {
     throw BadInput("simulated ranks run only C++ subjects; give --ranks gloo or nccl for Python");
+  }
+  if (backend.ranks == "fake" && !environment.contains("fake")) {
+    throw BadInput("fake ranks run only Python subjects; give --ranks sim for C++");
   }
   if (backend.ranks.empty()) {
     // With one GPU, NCCL allows one rank, which would split nothing.

@@ -20,7 +20,7 @@ struct Target {
 std::vector<Target> ParseTargets(const std::vector<std::string>& texts);
 
 // Ascending.
-std::vector<int> ParseWorlds(const std::string& list);
+std::vector<int> ParseWorlds(const std::string& list, const std::string& ranks = "");
 
 std::vector<const Property*> ParseProperties(const std::string& list);
 

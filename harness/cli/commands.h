@@ -8,6 +8,8 @@ namespace shardcheck {
 // Each command adds to `run` as it goes, so that what it found outlasts an exception.
 
 void RunSubjects(const Options& options, Terminal& terminal, RunResult& run);
+// Adds the hunt's coverage to `additions`.
+void HuntPyTorch(const Options& options, Terminal& terminal, RunResult& run, Json& additions);
 void ReplayCase(const Options& options, Terminal& terminal, RunResult& run);
 void CheckGoldens(const Options& options, Terminal& terminal, RunResult& run);
 // What `shardcheck.on_ranks` runs: one test function, on the ranks of one world.

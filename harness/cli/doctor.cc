@@ -65,9 +65,7 @@ Json Doctor(const Options& options, Terminal& terminal, RunResult& run) {
   } else {
     run.environment.update({{"ranks", backend.ranks}, {"device", backend.device}});
     finds.lines.push_back({"run would use", backend.ranks + " on " + backend.device});
-    for (const Names& names : {ShardingRecipes(), WrapperRecipes(), OtherCapabilities()}) {
-      for (const std::string& name : names) finds.Add(name, pool.Lacks(name));
-    }
+    for (const std::string& name : Capabilities()) finds.Add(name, pool.Lacks(name));
     run.obstacles = requirements.Unmet(backend, {1, world > 1 ? 1 : 0, 0, 0, {{world, 1}}});
   }
   terminal.Print(RenderLines(finds.lines));

@@ -14,6 +14,12 @@ namespace {
 
 bool IsSuite(const std::string& target) { return target.ends_with(".toml"); }
 
+bool HasGoldens(const std::string& properties) {
+  const std::vector<const Property*> chosen = ParseProperties(properties);
+  return std::any_of(chosen.begin(), chosen.end(),
+                     [](const Property* one) { return !one->result.empty(); });
+}
+
 // The suites among the targets, with the other targets as one more check.
 Suite GatherSuite(const Options& options) {
   Suite gathered;
@@ -118,7 +124,7 @@ class Gate {
     Json part = EmptyReport();
     AddJob(check, options, part);
     if (!check.goldens.empty() && !ended_ && !part.contains("error") &&
-        options.properties != "names") {
+        HasGoldens(options.properties)) {
       options.command = Command::kGoldenCheck;
       options.golden_dir = check.goldens;
       options.cases.reset();

@@ -6,22 +6,25 @@
 namespace shardcheck {
 namespace {
 
-// Returns the fields that the command adds to the JSON report.
-Json Dispatch(const Options& options, Terminal& terminal, RunResult& run) {
+// `additions` are the fields that the command adds to the JSON report.
+void Dispatch(const Options& options, Terminal& terminal, RunResult& run, Json& additions) {
   const Command command = options.command;
-  if (command == Command::kDoctor) return Doctor(options, terminal, run);
-  if (command == Command::kGoldenRecord) return RecordGoldens(options, terminal, run);
-  if (command == Command::kGoldenCheck) {
+  if (command == Command::kDoctor) {
+    additions = Doctor(options, terminal, run);
+  } else if (command == Command::kGoldenRecord) {
+    additions = RecordGoldens(options, terminal, run);
+  } else if (command == Command::kGoldenCheck) {
     CheckGoldens(options, terminal, run);
   } else if (command == Command::kReplay) {
     ReplayCase(options, terminal, run);
   } else if (command == Command::kCall) {
     CallOnRanks(options, terminal, run);
+  } else if (command == Command::kHunt) {
+    HuntPyTorch(options, terminal, run, additions);
   } else {
     SHARDCHECK_ASSERT(command == Command::kRun);
     RunSubjects(options, terminal, run);
   }
-  return Json::object();
 }
 
 }  // namespace
@@ -33,7 +36,7 @@ JobResult RunJob(const Options& options, Terminal& terminal) {
   run.compares = options.command != Command::kDoctor && options.command != Command::kGoldenRecord;
   Json additions = Json::object();
   try {
-    additions = Dispatch(options, terminal, run);
+    Dispatch(options, terminal, run, additions);
   } catch (const BadImport& error) {
     run.error = error.what();
   } catch (const BadInput& error) {

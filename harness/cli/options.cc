@@ -83,7 +83,7 @@ void AddRankOptions(CLI::App& command, Options& options) {
   command
       .add_option("--ranks", options.ranks,
                   "The backend (default: nccl with two GPUs or more, else gloo)")
-      ->type_name("gloo|nccl|sim");
+      ->type_name("gloo|nccl|sim|fake");
   AddList(command, "--require", options.requirements, "LIST",
           "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
 }
@@ -105,15 +105,26 @@ void AddFindingOptions(CLI::App& command, Options& options, const char* known_he
       ->type_name("DIR");
 }
 
-void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
+void AddTargets(CLI::App& command, Options& options) {
   command
       .add_option(
           "TARGET", options.targets,
           "file.py, a C++ subject executable or, for run, suite.toml; add ::name for one subject")
       ->type_name("")
       ->required();
+}
+
+void AddTimeOption(CLI::App& command, Options& options, const char* help) {
+  command.add_option("--time", options.time_seconds, help)
+      ->type_name("SECONDS")
+      ->transform(AtLeast(1e-3, "a positive number of seconds"));
+}
+
+void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
+  if (command.get_name() != "hunt") AddTargets(command, options);
   AddList(command, "--property", options.properties, "LIST",
-          "Some of load,resize,names,save (default: all that apply)");
+          "Some of load,resize,names,save,reshard,optimizer,refusal,output,quantized,leaks "
+          "(default: all that apply)");
   AddList(command, "--world", options.worlds, "LIST", "World sizes to draw from (default 1,2,3,4)");
   command.add_option("--cases", options.cases, cases_help)
       ->type_name("N")
@@ -136,15 +147,18 @@ void AddCommands(CLI::App& app, Options& options) {
   };
   CLI::App& run = add(app, Command::kRun, "run", "Check subjects on generated cases");
   AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
-  run.add_option("--time", options.time_seconds, "Stop drawing cases after this long in all")
-      ->type_name("SECONDS")
-      ->transform(AtLeast(1e-3, "a positive number of seconds"));
+  AddTimeOption(run, options, "Stop drawing cases after this long in all");
   AddFindingOptions(run, options, kKnownHelp);
   run.add_option_function<std::string>(
          "--shard", [&options](const std::string& text) { options.shard = ParseShard(text); },
          "Run this runner's part of the checks; `merge` joins the reports")
       ->type_name("K/N");
   AddBaselineOption(run, options);
+
+  CLI::App& hunt = add(app, Command::kHunt, "hunt", "Check PyTorch itself, on generated models");
+  AddDrawingOptions(hunt, options, "Stop after this many cases for each property");
+  AddTimeOption(hunt, options, "How long to hunt (default 300, unless --cases is given)");
+  AddFindingOptions(hunt, options, kKnownHelp);
 
   CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
   replay.add_option("CASE", options.case_file, "A case.json, or its folder")
@@ -296,6 +310,7 @@ void AddExamples(CLI::App& app) {
       {"run",
        {"subjects.py", "subjects.py::embedding --world 2,3 --property load --python env/bin/python",
         "suite.toml --shard 1/2 --require 'nccl,world>=2' --junit report.xml"}},
+      {"hunt", {"--time 600 --python nightly/bin/python", "--known none --property optimizer"}},
       {"replay", {".shardcheck/embedding-load/case.json"}},
       {"golden", {"record subjects.py --dir golden", "check subjects.py --dir golden"}},
       {"doctor", {"--python env/bin/python --require nccl"}},

@@ -10,6 +10,7 @@ namespace shardcheck {
 
 enum class Command : uint8_t {
   kRun,
+  kHunt,
   kReplay,
   kGoldenRecord,
   kGoldenCheck,

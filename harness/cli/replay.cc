@@ -125,8 +125,9 @@ void ReplayCase(const Options& options, Terminal& terminal, RunResult& run) {
   const Subject& subject = open.subjects.front();
   const Property& property = FindProperty(saved.test_case.property);
   if (property.Routes(subject).empty()) {
-    throw BadInput(fmt::format("{} checks {}, but {}::{} has no save", options.case_file,
-                               property.name, subject.file.string(), subject.name));
+    throw BadInput(fmt::format("{} checks {}, but {}::{} has no {}", options.case_file,
+                               property.name, subject.file.string(), subject.name,
+                               property.loads ? "outputs" : "save"));
   }
   const Domain domain(subject, property, session.worlds());
   Trial trial(*open.pool, subject, session.tolerances());

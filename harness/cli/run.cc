@@ -3,6 +3,7 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/session.h"
+#include "harness/search/draw.h"
 
 namespace shardcheck {
 namespace {
@@ -10,14 +11,55 @@ namespace {
 // `share` is the part of --time that is this job's.
 SearchBudget BudgetFor(const Options& options, Seconds share) {
   constexpr Seconds kShrinkMin{10};
+  // A model on fake ranks may be of any size, so its cases may take any time.
+  constexpr Seconds kFakeDefault{5};
   SearchBudget budget;
   if (options.time_seconds) {
     budget.cases = std::numeric_limits<int>::max();
     budget.duration = share;
     budget.shrink.duration_max = std::clamp(share, kShrinkMin, budget.shrink.duration_max);
+  } else if (options.ranks == "fake" && !options.cases) {
+    budget.duration = kFakeDefault;
   }
   budget.cases = options.cases.value_or(budget.cases);
   return budget;
+}
+
+// Whether any of the first few models that the domain draws has something for its property.
+bool HasSomethingToCheck(Trial& trial, const Domain& domain) {
+  constexpr uint64_t kModelsTried = 6;
+  for (uint64_t seed = 0; domain.property().suits != nullptr && seed < kModelsTried; ++seed) {
+    const auto model = trial.Inventoried(DrawCase(domain, seed).model);
+    if (model != nullptr && domain.property().suits(*model)) return true;
+  }
+  return domain.property().suits == nullptr;
+}
+
+// A property of the subject that has failed, and that `property` would only fail after.
+std::optional<std::string> FailedFoundation(const RunResult& run, const Subject& subject,
+                                            const Property& property) {
+  for (const PropertyResult& result : run.properties) {
+    const bool failed = !result.failures.empty() || !result.inconclusive.empty();
+    if (failed && result.subject == subject.name && result.file == subject.file &&
+        Contains(property.builds_on, result.property)) {
+      return result.property;
+    }
+  }
+  return std::nullopt;
+}
+
+// Whether a property that the user did not name is checked.
+bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
+  const Property& property = domain.property();
+  if (session.options().ranks == "fake" && !property.basic) return false;
+  if (const auto failed = FailedFoundation(session.run(), domain.subject(), property)) {
+    const std::string reason = fmt::format("{} of {}: it builds on {}, which did not pass",
+                                           property.name, domain.subject().name, *failed);
+    session.run().skipped.push_back(reason);
+    session.terminal().Print(RenderLines({{"not run", reason}}));
+    return false;
+  }
+  return HasSomethingToCheck(trial, domain);
 }
 
 // Checks a file's subjects. Returns how long that took.
@@ -25,22 +67,24 @@ Seconds RunTarget(Session& session, const Target& target,
                   const std::vector<const Property*>& properties, Seconds time) {
   const OpenTarget open = session.Open(target);
   const Clock::time_point start = Clock::now();
+  const bool asked = !session.options().properties.empty();
   int jobs_left = 0;
   for (const Subject& subject : open.subjects) {
     for (const Property* property : properties) jobs_left += property->AppliesTo(subject) ? 1 : 0;
   }
-  if (jobs_left == 0) {
-    std::string needs = "resize needs a subject with a changing(...) parameter or dtype";
-    if (IsCompiled(target.file)) needs += ", names and save need one with a save";
+  for (const Property* property : jobs_left == 0 ? properties : std::vector<const Property*>()) {
+    const std::string needs = property->needs.empty() ? "a subject that lists it" : property->needs;
     session.terminal().Print(
-        RenderLines({{"not run", needs + ", and " + target.file.string() + " gave none"}}));
+        RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name, needs,
+                                             target.file.string())}}));
   }
   for (const Subject& subject : open.subjects) {
     Trial trial(*open.pool, subject, session.tolerances());
     for (const Property* property : properties) {
       if (!property->AppliesTo(subject)) continue;
       const SearchBudget budget = BudgetFor(session.options(), (time - Since(start)) / jobs_left--);
-      const Domain domain(subject, *property, session.worlds());
+      const Domain domain(subject, *property, session.worlds(), asked);
+      if (!asked && !RunsByDefault(session, trial, domain)) continue;
       const auto explore = [&](Search& search) {
         ReplaySavedFailures(session, domain, search);
         search.Explore(domain, SeedFor(session.options(), subject, *property), budget);

@@ -30,6 +30,10 @@ std::vector<Subject> SelectSubjects(const Target& target, const Json& descriptio
                                   Join(names, ", ")));
     }
     subjects.push_back(DecodeSubject(target.file, descriptions.at(found - names.begin())));
+    Decoding(target.file.string() + "::" + name, "subject", [&] {
+      for (const std::string& property : subjects.back().properties.value_or(Names()))
+        FindProperty(property);
+    });
   }
   return subjects;
 }
@@ -41,7 +45,7 @@ Session::Session(const Options& options, Terminal& terminal, RunResult& run)
       terminal_(terminal),
       run_(run),
       requirements_(options.requirements),
-      worlds_(ParseWorlds(options.worlds)),
+      worlds_(ParseWorlds(options.worlds, options.ranks)),
       known_(LoadKnownBugs(options.known)) {
   ValidateBackendOptions(options);
   for (const std::string& rule : options.tolerances)
@@ -87,9 +91,13 @@ void Session::Adopt(Pool& pool) {
   run_.environment = pool.introduction().at("environment");
   backend_ = ChooseBackend(options_, requirements_, run_.environment);
   run_.environment.update({{"ranks", backend_.ranks}, {"device", backend_.device}});
-  terminal_.Print(Printable(fmt::format("torch {}, {} on {}, seed {}\n",
-                                        run_.environment.at("torch").get<std::string>(),
-                                        backend_.ranks, backend_.device, options_.seed)));
+  terminal_.Print(Printable(fmt::format(
+      "torch {}, {} on {}, seed {}\n", run_.environment.at("torch").get<std::string>(),
+      backend_.ranks, backend_.ranks == "fake" ? "meta" : backend_.device, options_.seed)));
+  if (backend_.ranks == "fake") {
+    run_.environment["device"] = "meta";
+    run_.skipped.emplace_back("values: fake ranks have only names, shapes and placements");
+  }
   const int machines = cluster_ != nullptr ? cluster_->machines() : 1;
   run_.environment["machines"] = machines;
   const int gpus = backend_.gpus * machines;

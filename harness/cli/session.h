@@ -32,6 +32,9 @@ class Session {
   bool Check(const Subject& subject, Trial& trial, const std::string& property,
              const std::function<void(Search&)>& work);
 
+  // Saves a result's failures, and prints it.
+  void Conclude(PropertyResult& result);
+
   // These rank below the command line's.
   void AddTolerances(const std::vector<ToleranceRule>& rules);
 
@@ -42,6 +45,7 @@ class Session {
   Terminal& terminal() { return terminal_; }
   RunResult& run() { return run_; }
   const std::vector<ToleranceRule>& tolerances() const { return tolerances_; }
+  const std::vector<KnownBug>& known() const { return known_; }
   // Those of --world that the backend can give. Requires an open target.
   const std::vector<int>& worlds() const { return worlds_; }
 
@@ -49,7 +53,6 @@ class Session {
   void Adopt(Pool& pool);
   // Notes which of a target's checks --shard leaves to other runners.
   void Deal(const std::vector<Subject>& subjects);
-  void Conclude(PropertyResult& result);
   std::string RetryOnCpu(const Failure& failure) const;
 
   const Options& options_;

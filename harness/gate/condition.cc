@@ -70,11 +70,7 @@ Condition ParseCondition(const std::string& text) {
     throw BadInput(fmt::format("'{}' is not a package; did you mean 'gpus'?", condition.name));
   }
   if (condition.form == Condition::Form::kWorks) {
-    Names capabilities;
-    for (const Names& names : {ShardingRecipes(), WrapperRecipes(), OtherCapabilities()}) {
-      capabilities.insert(capabilities.end(), names.begin(), names.end());
-    }
-    RequireKnown("capability", condition.name, capabilities);
+    RequireKnown("capability", condition.name, Capabilities());
   }
   return condition;
 }

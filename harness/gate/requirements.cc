@@ -10,8 +10,9 @@ namespace shardcheck {
 int ParseWorldSize(const std::string& text) {
   int size = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size() || size < 1 || size > kWorldMax) {
-    throw BadInput(fmt::format("'{}' is not a world size from 1 to {}", text, kWorldMax));
+  if (error != std::errc() || end != text.data() + text.size() || size < 1 ||
+      size > kFakeWorldMax) {
+    throw BadInput(fmt::format("'{}' is not a world size from 1 to {}", text, kFakeWorldMax));
   }
   return size;
 }
@@ -28,7 +29,7 @@ Requirements::Requirements(const std::string& list) {
       world_min_ = std::max(world_min_, ParseWorldSize(item.substr(kWorld.size())));
     } else {
       RequireKnown("requirement", item,
-                   {"gloo", "nccl", "sim", "cpu", "cuda", "split", "world>=N"});
+                   {"gloo", "nccl", "sim", "fake", "cpu", "cuda", "split", "world>=N"});
       words_.push_back(item);
     }
   }

@@ -70,10 +70,10 @@ void ReadSettings(const SuiteTable& table, const fs::path& folder, SuiteCheck& c
   });
   table.ReadText("saved", check.saved,
                  [&](const std::string& name) { return Existing(folder, name); });
-  table.ReadText("ranks", check.ranks, OneOf("kind of ranks", {"gloo", "nccl", "sim"}));
+  table.ReadText("ranks", check.ranks, OneOf("kind of ranks", KindsOfRanks()));
   table.ReadText("device", check.device, OneOf("device", {"cpu", "cuda"}));
   if (table.Has("world")) {
-    check.worlds = fmt::format("{}", fmt::join(table.Integers("world", 1, kWorldMax), ","));
+    check.worlds = fmt::format("{}", fmt::join(table.Integers("world", 1, kFakeWorldMax), ","));
   }
   ReadJoined(table, "properties", check.properties, PropertyName);
   ReadJoined(table, "require", check.requirements, [](const std::string& word) {

@@ -15,7 +15,10 @@ constexpr size_t kRanksShownMax = 4;
 std::vector<int> RanksThat(const Evidence& evidence, Ending ending) {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(evidence.ranks); ++rank) {
-    if (evidence.ranks[rank].ending == ending) ranks.push_back(rank);
+    const RankRecord& record = evidence.ranks[rank];
+    // Most ranks of a fake world are not run.
+    const bool absent = record.ending == Ending::kFinished && record.steps_begun == 0;
+    if (record.ending == ending && !absent) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -175,6 +178,10 @@ Verdict JudgeEnding(const Evidence& evidence) {
       return Verdict::Of(Verdict::Outcome::kInconclusive,
                          "known values could not be put into the shards: " + finding.message);
     }
+    if (finding.kind == Kind::kRaised && finding.step == "prepare") {
+      return Verdict::Of(Verdict::Outcome::kInconclusive,
+                         "the case could not be set up: " + finding.message);
+    }
     if (finding.error_type == "NoSharedFolder") {
       return Verdict::Of(Verdict::Outcome::kInconclusive, finding.message);
     }
@@ -213,29 +220,61 @@ Verdict JudgeSingleDevice(const Evidence& reference) {
   return Verdict::Of(slow ? Verdict::Outcome::kInconclusive : Verdict::Outcome::kBroken, reason);
 }
 
-Verdict JudgeRefusal(const Evidence& reference, const Evidence& sharded, bool declared) {
-  const std::vector<int> accepting = RanksThat(sharded, Ending::kFinished);
-  if (!accepting.empty() && (declared || sharded.end == Evidence::End::kFinished)) {
-    const RankRecord& refusal = reference.ranks.front();
-    Finding finding;
-    finding.kind = Kind::kAccepted;
-    finding.step = "load";
-    finding.ranks = accepting;
-    finding.lines = {{Numbered("rank", accepting), "loaded the checkpoint without an error"},
-                     {"one device", DescribeError(refusal)}};
-    finding.message = fmt::format("{} accepted a checkpoint that one device refuses with {}",
-                                  Numbered("rank", accepting), DescribeError(refusal));
-    return Verdict::Of(finding);
-  }
-  if (!declared) return JudgeSingleDevice(reference);
+Verdict JudgeUnanimity(const Evidence& sharded, const std::string& step) {
+  if (sharded.end == Evidence::End::kFinished) return {};
   Verdict ending = JudgeEnding(sharded);
-  const bool refused =
-      ending.found() && ending.finding.kind == Kind::kRaised && ending.finding.step == "load";
-  if (!refused) return ending;
-  for (const int rank : RanksThat(sharded, Ending::kRunning)) {
-    if (FindUnmatched(sharded.ranks, rank)) return ending;
+  Finding& finding = ending.finding;
+  if (!ending.found() || finding.kind != Kind::kRaised || finding.step != step) return ending;
+  const int refusing = finding.ranks.front();
+  const std::string refusal =
+      fmt::format("{} refused with {}", Numbered("rank", RanksThat(sharded, Ending::kRaised)),
+                  DescribeError(sharded.ranks[refusing]));
+  std::vector<int> accepting = RanksThat(sharded, Ending::kFinished);
+  std::vector<int> waiting;
+  for (int rank = 0; rank < std::ssize(sharded.ranks); ++rank) {
+    const RankRecord& record = sharded.ranks[rank];
+    if (record.ending != Ending::kRunning) continue;
+    if (FindUnmatched(sharded.ranks, rank)) {
+      waiting.push_back(rank);
+    } else {
+      return Verdict::Of(Verdict::Outcome::kInconclusive,
+                         fmt::format("{}, and rank {} had not ended", refusal, rank));
+    }
   }
-  return {};
+  if (!waiting.empty()) {
+    const Line standing = {Numbered("rank", waiting), DescribeStanding(sharded, waiting.front())};
+    finding.kind = Kind::kHang;
+    finding.message = refusal + ", and left the others waiting\n" + JoinLines({standing});
+    finding.lines.push_back(standing);
+    return ending;
+  }
+  if (accepting.empty()) return {};
+  const std::string who = Numbered("rank", accepting);
+  return Verdict::Of(
+      {.kind = Kind::kAccepted,
+       .step = step,
+       .site = "on some ranks",
+       .ranks = accepting,
+       .message = fmt::format("the ranks disagree: {} went on, but {}", who, refusal),
+       .lines = {{who, "went on without an error"}, finding.lines.front()}});
+}
+
+Verdict JudgeRefusal(const Evidence& reference, const Evidence& sharded, bool declared) {
+  const RankRecord& refusal = reference.ranks.front();
+  if (sharded.end != Evidence::End::kFinished) {
+    return declared ? JudgeUnanimity(sharded, refusal.step) : JudgeSingleDevice(reference);
+  }
+  const std::vector<int> accepting = RanksThat(sharded, Ending::kFinished);
+  Finding finding;
+  finding.kind = Kind::kAccepted;
+  finding.step = refusal.step;
+  finding.ranks = accepting;
+  finding.lines = {{Numbered("rank", accepting), "went on without an error"},
+                   {"one device", DescribeError(refusal)}};
+  finding.message =
+      fmt::format("{} accepted {} that one device refuses with {}", Numbered("rank", accepting),
+                  refusal.step == "load" ? "a checkpoint" : "a run", DescribeError(refusal));
+  return Verdict::Of(finding);
 }
 
 }  // namespace shardcheck

@@ -12,7 +12,10 @@ Verdict JudgeEnding(const Evidence& evidence);
 // The verdict for a single device that did not finish: broken, or inconclusive if it was only slow.
 Verdict JudgeSingleDevice(const Evidence& reference);
 
-// Judges the ranks when the single device raised in its load. `declared` says whether the subject
+// Judges ranks that may refuse in `step`, if all of them do and none is left waiting.
+Verdict JudgeUnanimity(const Evidence& sharded, const std::string& step);
+
+// Judges the ranks when the single device refused. `declared` says whether the subject
 // expects that.
 Verdict JudgeRefusal(const Evidence& reference, const Evidence& sharded, bool declared);
 

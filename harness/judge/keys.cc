@@ -119,6 +119,9 @@ std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sig
       std::erase_if(missing, [&](const std::string& key) { return before->Find(key) == nullptr; });
       std::erase_if(extra, [&](const std::string& key) { return before->Find(key) != nullptr; });
     }
+    for (const std::string& prefix : sighting.report->facts().value("excused", Names())) {
+      std::erase_if(missing, [&](const std::string& key) { return key.starts_with(prefix); });
+    }
     if (missing.empty() && extra.empty()) continue;
     if (finding.ranks.empty()) {
       const std::string text = Who({sighting.rank}) + " " + DescribeKeys(missing, extra);

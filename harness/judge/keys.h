@@ -22,7 +22,8 @@ std::vector<Sighting> Sightings(const Evidence& evidence, const std::string& nam
                                 const std::string& before_name = "");
 
 // Compares each rank's keys with `expected`'s, as they are spelled. A key that a rank's model
-// already had or lacked `before` is the sharding's business, and not counted. `what` names the
+// already had or lacked `before` is the sharding's business, and not counted; nor is one that
+// starts with a prefix in the report's fact "excused". `what` names the
 // dict in the explanation. The caller sets the finding's step.
 std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sighting>& sightings,
                                    const std::string& what);

@@ -6,12 +6,12 @@ namespace shardcheck {
 namespace {
 
 void Widen(const Holding& built, DType narrow, Report& report) {
+  const Holding* held = report.Find(built.key);
+  if (held == nullptr || held->dtype != narrow) return;
   std::vector<Holding> holdings = report.holdings();
-  for (Holding& holding : holdings) {
-    if (holding.key != built.key || holding.dtype != narrow) continue;
-    holding.dtype = built.dtype;
-    if (holding.local) holding.local = Cast(*holding.local, built.dtype);
-  }
+  Holding& holding = holdings[held - report.holdings().data()];
+  holding.dtype = built.dtype;
+  if (holding.local) holding.local = Cast(*holding.local, built.dtype);
   report = Report(std::move(holdings), report.facts());
 }
 

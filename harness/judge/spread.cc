@@ -18,6 +18,13 @@ void NotePlacements(const Layout& layout, Spread& spread) {
 
 }  // namespace
 
+void Spread::Add(const Spread& other) {
+  for (const auto field : {&Spread::split, &Spread::uneven, &Spread::empty_shard, &Spread::strided,
+                           &Spread::partial}) {
+    this->*field |= other.*field;
+  }
+}
+
 Spread MeasureSpread(const std::vector<Sighting>& sightings) {
   Spread spread;
   if (sightings.empty()) return spread;

@@ -13,6 +13,8 @@ struct Spread {
   bool empty_shard = false;
   bool strided = false;
   bool partial = false;
+
+  void Add(const Spread& other);
 };
 
 Spread MeasureSpread(const std::vector<Sighting>& sightings);

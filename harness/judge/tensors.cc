@@ -52,7 +52,8 @@ class KeyJudge {
   // Why the tensor cannot be judged, or nothing.
   Problem Obstacle() const {
     if (held_.empty()) return "cannot be found in the sharded model";
-    if (!want_.local) return want_.meta ? "is on the meta device" : "is " + Describe(want_.layout);
+    if (std::holds_alternative<UnknownLayout>(want_.layout)) return "is " + Describe(want_.layout);
+    if (!want_.local && expected_.values) return "is on the meta device";
     const Holding* built = expected_.built != nullptr ? expected_.built->Find(want_.key) : nullptr;
     for (const Held& held : held_) {
       if (std::holds_alternative<UnknownLayout>(held.now.layout)) {
@@ -71,6 +72,8 @@ class KeyJudge {
     if (auto fault = Ask(Kind::kLayout, &KeyJudge::WrongLayout)) return fault;
     if (auto fault = Ask(Kind::kShape, &KeyJudge::WrongShape)) return fault;
     if (auto fault = Ask(Kind::kDType, &KeyJudge::WrongDType)) return fault;
+    if (auto fault = Ask(Kind::kDType, &KeyJudge::WrongClass)) return fault;
+    if (!expected_.values) return Ask(Kind::kLayout, &KeyJudge::WrongLocalShape);
     if (expected_.poisoned && expected_.meta && !AnyOwed(*want_.local)) return std::nullopt;
     if (auto fault = Ask(Kind::kValues, &KeyJudge::OnMeta)) return fault;
     std::vector<LocalShard> shards;
@@ -134,6 +137,24 @@ class KeyJudge {
   Problem WrongDType(const Held& held) const {
     if (held.now.dtype == want_.dtype) return std::nullopt;
     return fmt::format("has dtype {}, not {}", Info(held.now.dtype).name, Info(want_.dtype).name);
+  }
+
+  Problem WrongClass(const Held& held) const {
+    if (want_.role == Role::kEntry || held.now.subclass == want_.subclass) return std::nullopt;
+    const auto named = [](const Holding& of) {
+      return of.subclass.empty() ? "plain tensor" : of.subclass;
+    };
+    return fmt::format("holds a {}, not a {}", named(held.now), named(want_));
+  }
+
+  Problem WrongLocalShape(const Held& held) const {
+    const std::optional<Region> region =
+        OwnedRegion(held.now.layout, want_.shape, held.now.local_shape);
+    const Shape owed = region ? region->LocalShape() : want_.shape;
+    const bool both_empty = ElementCount(owed) == 0 && ElementCount(held.now.local_shape) == 0;
+    if (region && (owed == held.now.local_shape || both_empty)) return std::nullopt;
+    return fmt::format("has a local tensor of shape {}, but {} gives it {}",
+                       Describe(held.now.local_shape), Describe(held.now.layout), Describe(owed));
   }
 
   Problem OnMeta(const Held& held) const {
@@ -211,6 +232,23 @@ class KeyJudge {
   std::vector<Held> held_;
 };
 
+std::optional<Fault> JudgeObject(const Holding& want, const std::vector<Sighting>& sightings) {
+  std::optional<Fault> fault;
+  for (const Sighting& sighting : sightings) {
+    const Holding* now = sighting.report->Find(want.key);
+    if (now == nullptr || (now->role == Role::kObject && now->text == want.text)) continue;
+    if (!fault) {
+      fault = Fault{Kind::kValues,
+                    want.key,
+                    {},
+                    fmt::format("{} has {}, not {}", Who({sighting.rank}),
+                                now->role == Role::kObject ? now->text : "a tensor", want.text)};
+    }
+    fault->ranks.push_back(sighting.rank);
+  }
+  return fault;
+}
+
 // One finding for the faults of the most basic kind.
 Finding Summarize(const std::vector<Fault>& faults) {
   Finding finding;
@@ -243,7 +281,10 @@ Tolerances ChooseTolerances(const Report& expected, const State& source,
                             const std::vector<ToleranceRule>& rules) {
   Tolerances tolerances;
   for (const Holding& holding : expected.holdings()) {
-    if (holding.local) tolerances[holding.key] = ComputedTolerance(holding.dtype);
+    // Quantising one whole weight gives one result.
+    if (holding.local)
+      tolerances[holding.key] =
+          holding.granule > 0 ? Tolerance() : ComputedTolerance(holding.dtype);
   }
   for (const NamedTensor& entry : source) {
     const Holding* holding = expected.Find(entry.key);
@@ -264,10 +305,14 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
   std::string obstacle;
   int compared = 0;
   for (const Holding& want : expected.report.holdings()) {
-    if (want.role == Role::kObject) {
+    if (want.role == Role::kObject && expected.objects) {
+      ++compared;
+      if (std::optional<Fault> fault = JudgeObject(want, sightings))
+        faults.push_back(std::move(*fault));
+    } else if (want.role == Role::kObject) {
       verdict.notes.insert(
           fmt::format("'{}' is extra state or no tensor; only its key is compared", want.key));
-    } else if (want.role == Role::kTransient && expected.meta) {
+    } else if (want.role == Role::kTransient && expected.meta && expected.values) {
       verdict.notes.insert(fmt::format(
           "'{}' is a non-persistent buffer; with init=\"meta\" it is not compared", want.key));
     } else if (KeyJudge judge(expected, want, sightings, verdict);
@@ -276,7 +321,7 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
     } else {
       ++compared;
       if (std::optional<Fault> fault = judge.Judge()) faults.push_back(std::move(*fault));
-      if (HidesSwappedShards(want.local.value(), expected.tolerances.at(want.key))) {
+      if (want.local && HidesSwappedShards(*want.local, expected.tolerances.at(want.key))) {
         verdict.notes.insert(
             fmt::format("the tolerance for '{}' would hide two swapped shards", want.key));
       }

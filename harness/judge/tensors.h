@@ -31,6 +31,10 @@ struct Expectation {
   bool whole = false;
   // Whether both sides were poisoned first. Elements that one device left so are not owed.
   bool poisoned = false;
+  // Whether what is no tensor is compared by value, and not only by its key.
+  bool objects = false;
+  // Without values, only some ranks are seen, and each local shape is held to its layout.
+  bool values = true;
 };
 
 // Compares keys, ties, layouts, shapes, dtypes and values, with each rank's shards placed by our

@@ -11,7 +11,7 @@ namespace shardcheck {
 const std::vector<std::string>& KindNames() {
   static const std::vector<std::string> names = {"keys",   "shape",  "dtype",  "tie",
                                                  "layout", "values", "raised", "accepted",
-                                                 "crash",  "hang",   "flaky"};
+                                                 "crash",  "hang",   "flaky",  "leak"};
   return names;
 }
 
@@ -19,13 +19,14 @@ std::string_view Name(Kind kind) { return KindNames().at(static_cast<size_t>(kin
 
 std::string_view Headline(Kind kind) {
   constexpr std::array kHeadlines = {
-      "wrong keys",     "wrong shape",  "wrong dtype",         "wrong ties",
-      "wrong layout",   "wrong values", "a rank raised",       "accepted what one device refuses",
-      "a rank crashed", "deadlock",     "fails only sometimes"};
+      "wrong keys",     "wrong shape",  "wrong dtype",          "wrong ties",
+      "wrong layout",   "wrong values", "a rank raised",        "accepted what one device refuses",
+      "a rank crashed", "deadlock",     "fails only sometimes", "a side effect"};
   return kHeadlines.at(static_cast<size_t>(kind));
 }
 
 std::string Who(const std::vector<int>& ranks) {
+  if (ranks == std::vector{kInFiles}) return "the checkpoint";
   return ranks == std::vector{kOneDevice} ? "one device" : Numbered("rank", ranks);
 }
 

@@ -24,6 +24,7 @@ enum class Kind : uint8_t {
   kCrash,
   kHang,
   kFlaky,
+  kLeak,
 };
 
 // As in reports: "values".
@@ -34,6 +35,8 @@ std::string_view Headline(Kind kind);
 
 // In place of a rank's number: the single device.
 inline constexpr int kOneDevice = -1;
+// And the files that ranks wrote.
+inline constexpr int kInFiles = -2;
 
 // "rank 1", "ranks 0-2" or "one device".
 std::string Who(const std::vector<int>& ranks);
@@ -51,7 +54,8 @@ struct Finding {
   Kind kind = Kind::kValues;
   // The step that went wrong: "shard", "load", "save" and so on.
   std::string step;
-  // For an exception or a crash: its type, and the innermost file and function.
+  // For an exception or a crash: its type, and the innermost file and function. Otherwise `site`
+  // tells apart the things that one step can get wrong.
   std::string error_type;
   std::string site;
   std::vector<std::string> keys;

@@ -49,13 +49,14 @@ Json EncodeCase(const Case& test_case) {
   encoded["route"] = test_case.route;
   encoded["strict"] = test_case.strict;
   encoded["data_seed"] = test_case.data_seed;
+  if (!test_case.options.empty()) encoded["options"] = test_case.options;
   return encoded;
 }
 
 Case DecodeCase(const Json& encoded) {
   Case test_case;
   test_case.property = encoded.at("property");
-  test_case.world = static_cast<int>(DecodeBounded(encoded, "world", 1, kWorldMax));
+  test_case.world = static_cast<int>(DecodeBounded(encoded, "world", 1, kFakeWorldMax));
   test_case.model = DecodeBuild(encoded.at("params"), encoded.at("dtype"));
   test_case.saved = DecodeBuild(encoded.value("saved_params", encoded.at("params")),
                                 encoded.value("saved_dtype", encoded.at("dtype")));
@@ -74,6 +75,7 @@ Case DecodeCase(const Json& encoded) {
   test_case.route = encoded.at("route");
   test_case.strict = encoded.at("strict");
   test_case.data_seed = DecodeBounded(encoded, "data_seed", 0, UINT32_MAX);
+  if (encoded.contains("options")) encoded["options"].get_to(test_case.options);
   return test_case;
 }
 

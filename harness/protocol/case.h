@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 namespace shardcheck {
 
 inline constexpr int kWorldMax = 256;
+// Fake ranks cost nothing each.
+inline constexpr int kFakeWorldMax = 1 << 16;
 
 // The recipes round one module, innermost first. The root's path is empty.
 struct Stack {
@@ -46,12 +49,15 @@ struct Case {
   std::string route;
   bool strict = true;
   uint32_t data_seed = 0;
+  // The property's own choices, by name. Those at their default are left out.
+  std::map<std::string, std::string> options;
 
   bool operator==(const Case&) const = default;
 };
 
 Json EncodeCase(const Case& test_case);
-// Throws BadInput or a Json::exception. Leaves the property's and the route's names to the caller.
+// Throws BadInput or a Json::exception. Leaves the names of the property, the route and the options
+// to the caller.
 Case DecodeCase(const Json& encoded);
 
 // As ranks take and report them: [[path, [recipe, ...]], ...].

@@ -28,7 +28,7 @@ TEST(CaseCodec, SavedParamsAppearOnlyWhereTheyDiffer) {
 }
 
 TEST(CaseCodec, RefusesNumbersOutOfRange) {
-  for (const char* world : {"0", "257", "2.5", "\"2\"", "4294967298", "18446744073709551615"}) {
+  for (const char* world : {"0", "65537", "2.5", "\"2\"", "4294967298", "18446744073709551615"}) {
     EXPECT_REFUSED("world", DecodeWith("world", ParseJson(world))) << world;
   }
   EXPECT_REFUSED("data_seed", DecodeWith("data_seed", -1));

@@ -1,5 +1,7 @@
 #include "harness/protocol/executor.h"
 
+#include <numeric>
+
 namespace shardcheck {
 
 std::vector<int> HashSeeds(int world) {
@@ -7,6 +9,15 @@ std::vector<int> HashSeeds(int world) {
   for (int rank = 0; rank < world; ++rank) seeds[rank] = 1 + rank % kHashSeeds;
   return seeds;
 }
+
+std::vector<int> FakeRanks(int world) {
+  if (world > 4) return {0, world / 2, world - 1};
+  std::vector<int> ranks(world);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+std::string Label(const Step& step) { return step.name.substr(0, step.name.find(':')); }
 
 Json EncodeSteps(const Steps& steps) {
   Json encoded = Json::array();

@@ -18,6 +18,9 @@ struct Step {
 
 using Steps = std::vector<Step>;
 
+// What ranks and findings call a step: "load" for "load:file".
+std::string Label(const Step& step);
+
 // [[name, arguments], ...]
 Json EncodeSteps(const Steps& steps);
 
@@ -32,6 +35,9 @@ std::vector<int> HashSeeds(int world);
 // In place of a world's size: one process with no process group.
 inline constexpr int kSingleDevice = 0;
 
+// The ranks of a fake world that are run: all of a small one, else its ends and its middle.
+std::vector<int> FakeRanks(int world);
+
 // Runs steps on ranks. Methods may throw Unavailable or Interrupted.
 class Executor {
  public:
@@ -44,6 +50,12 @@ class Executor {
 
   // Why a recipe or a route does not work here, or nothing if it does.
   virtual std::optional<std::string> Lacks(const std::string& capability) = 0;
+
+  // False for fake ranks, whose tensors have only names, shapes and placements.
+  virtual bool HasValues() const = 0;
+
+  // An empty folder that every rank sees, until the next call. Nothing if there can be none.
+  virtual std::optional<fs::path> CaseFolder() = 0;
 };
 
 // Why a C++ subject cannot run a case: its `where` sees the world's size too, and it has none of

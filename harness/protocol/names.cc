@@ -8,7 +8,20 @@
 namespace shardcheck {
 
 const Names& ShardingRecipes() {
-  static const Names names = {"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp"};
+  static const Names names = {"fsdp2",
+                              "fsdp1",
+                              "fsdp1_orig_params",
+                              "ddp",
+                              "hsdp",
+                              "tp",
+                              "fsdp2_tp",
+                              "fsdp1_hybrid",
+                              "dtensor",
+                              "dtensor_columns",
+                              "dtensor_grid",
+                              "dtensor_replicated",
+                              "dtensor_partial",
+                              "unsharded"};
   return names;
 }
 
@@ -27,9 +40,19 @@ const Names& SaveRoutes() {
   return names;
 }
 
-const Names& OtherCapabilities() {
-  static const Names names = {"broadcast", "fsdp2_mixed_dtypes", "fsdp1_sharded",
-                              "fsdp1_optimizer"};
+const Names& Capabilities() {
+  static const Names names = [] {
+    Names all = ShardingRecipes();
+    all.insert(all.end(), WrapperRecipes().begin(), WrapperRecipes().end());
+    all.insert(all.end(), {"broadcast", "fsdp2_mixed_dtypes", "fsdp1_sharded", "fsdp1_optimizer",
+                           "async_save", "safetensors"});
+    return all;
+  }();
+  return names;
+}
+
+const Names& KindsOfRanks() {
+  static const Names names = {"gloo", "nccl", "sim", "fake"};
   return names;
 }
 
@@ -38,6 +61,12 @@ bool Contains(const Names& names, std::string_view name) {
 }
 
 bool IsFsdp1(std::string_view recipe) { return recipe.starts_with("fsdp1"); }
+
+bool IsFsdp2(std::string_view recipe) { return recipe.starts_with("fsdp2") || recipe == "hsdp"; }
+
+bool IsTwoDimensional(std::string_view recipe) {
+  return Contains({"hsdp", "fsdp2_tp", "fsdp1_hybrid", "dtensor_grid"}, recipe);
+}
 
 void RequireKnown(std::string_view what, std::string_view name, const Names& known) {
   if (Contains(known, name)) return;

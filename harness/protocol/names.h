@@ -16,11 +16,18 @@ const Names& ShardingRecipes();
 const Names& WrapperRecipes();  // These wrap without sharding.
 const Names& LoadRoutes();
 const Names& SaveRoutes();
-// What can be probed besides the recipes.
-const Names& OtherCapabilities();
+// What a user can ask to have probed: the recipes, and more.
+const Names& Capabilities();
+// What --ranks takes.
+const Names& KindsOfRanks();
 
 bool Contains(const Names& names, std::string_view name);
 bool IsFsdp1(std::string_view recipe);
+bool IsFsdp2(std::string_view recipe);
+// Whether submodules can be sharded by it as units of their own.
+inline bool HasUnits(std::string_view recipe) { return IsFsdp1(recipe) || IsFsdp2(recipe); }
+// Whether it shards on a mesh of two axes.
+bool IsTwoDimensional(std::string_view recipe);
 
 // Throws BadInput, listing the `known` ones, if `name` is not among them.
 void RequireKnown(std::string_view what, std::string_view name, const Names& known);

@@ -49,7 +49,10 @@ Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts,
   Holding holding;
   holding.key = entry.at("key");
   holding.role = roles.at(entry.at("role"));
+  holding.text = entry.value("text", "");
   if (holding.role == Role::kObject) return holding;
+  holding.subclass = entry.value("subclass", "");
+  holding.granule = entry.value("granule", int64_t{0});
   holding.shape = entry.at("shape").get<Shape>();
   holding.layout = layouts.at(entry.at("layout"));
   holding.identity = entry.at("identity");

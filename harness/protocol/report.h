@@ -17,7 +17,7 @@ enum class Role : uint8_t {
   kBuffer,
   kTransient,  // A buffer that is not part of the state.
   kEntry,      // A tensor in a dict.
-  kObject,     // Anything else in a dict. Only its key is known.
+  kObject,     // Anything else in a dict. Only its `text` is known.
 };
 
 // What one process holds under one key.
@@ -38,6 +38,12 @@ struct Holding {
   uint64_t address = 0;
   // Present if the step asked for values, and the tensor is dense and not on the meta device.
   std::optional<Tensor> local;
+  // An object's value, spelled alike in every process.
+  std::string text;
+  // The class that stores the elements, unless it is a dense tensor. `local` is what it stands for.
+  std::string subclass;
+  // For a quantised tensor, how many elements share their scales; otherwise 0.
+  int64_t granule = 0;
 };
 
 // A holding for a plain tensor with its values.
@@ -60,7 +66,7 @@ class Report {
  private:
   std::vector<Holding> holdings_;
   std::unordered_map<std::string, size_t> positions_;
-  Json facts_;
+  Json facts_ = Json::object();
 };
 
 // A dtype or a placement that the driver has no model of gives an UnknownLayout.

@@ -56,7 +56,8 @@ Space DecodeDTypes(const Json& space) {
 
 void DecodeArguments(const Json& description, Subject& subject) {
   for (const Json& parameter : description.at("params")) {
-    subject.params.push_back({parameter.at("name"), DecodeSpace(parameter)});
+    subject.params.push_back(
+        {parameter.at("name"), DecodeSpace(parameter), parameter.value("invariant", false)});
   }
   subject.dtype = DecodeDTypes(description.at("dtype"));
   subject.inits = DecodeChoice("init", description.at("init"));
@@ -82,6 +83,13 @@ void DecodeArguments(const Json& description, Subject& subject) {
   subject.own_save_optimizer = description.at("own_save_optimizer");
   subject.own_reference = description.at("own_reference");
   subject.has_where = description.at("has_where");
+  subject.hooks = description.value("hooks", Names());
+  if (const Json strict = description.value("strict", Json()); !strict.is_null())
+    subject.strict = strict.get<bool>();
+  subject.reshards = description.value("reshards", true);
+  if (const Json names = description.value("properties", Json()); !names.is_null()) {
+    subject.properties = DecodeNames("properties", names);
+  }
   subject.tolerances = DecodeTolerances(description.at("tolerances"));
 }
 

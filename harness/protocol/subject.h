@@ -35,6 +35,8 @@ class Space {
 struct Parameter {
   std::string name;
   Space space;
+  // Whether outputs must not depend on it.
+  bool invariant = false;
 };
 
 // What the driver knows of a user's subject. The code stays in the ranks.
@@ -57,7 +59,19 @@ struct Subject {
   bool own_reference = false;
   bool has_where = false;
   std::vector<ToleranceRule> tolerances;
+  // The optional functions that it has, by their arguments' names.
+  Names hooks;
+  // How its own load treats a key that does not fit, if it says.
+  std::optional<bool> strict;
+  // Whether its own files load at another world size.
+  bool reshards = true;
+  // The properties that apply, if it says which.
+  std::optional<Names> properties;
+  // Whether it is the hunt's. Its choices are then drawn sparsely, and a case names only those that
+  // are not the first.
+  bool generated = false;
 
+  bool Has(std::string_view hook) const { return Contains(hooks, hook); }
   bool HasChangingSpace() const;
 };
 

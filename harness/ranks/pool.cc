@@ -84,7 +84,23 @@ Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps
   if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
     return Simulate(world, std::move(request), blob, fresh);
   }
-  return Request(world, request, blob, fresh);
+  Evidence evidence = Request(world, request, blob, fresh);
+  if (HasValues() || world == kSingleDevice) return evidence;
+  // The ranks that were not run stand as having done nothing.
+  std::vector<RankRecord> records(world, {.ending = Ending::kFinished});
+  const std::vector<int> run = FakeRanks(world);
+  for (size_t i = 0; i < run.size(); ++i) records[run[i]] = std::move(evidence.ranks[i]);
+  evidence.ranks = std::move(records);
+  return evidence;
+}
+
+std::optional<fs::path> Pool::CaseFolder() {
+  if (peers_ != nullptr) return std::nullopt;
+  const fs::path folder = scratch_->path() / "case";
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  fs::create_directory(folder, ignored);
+  return folder;
 }
 
 std::optional<std::string> Pool::Lacks(const std::string& capability) {
@@ -100,7 +116,9 @@ std::optional<std::string> Pool::Probe(const std::string& capability, int world)
 }
 
 Pool::WarmWorld Pool::StartWorld(int key) {
-  const int size = std::max(key, 1);
+  const int world = std::max(key, 1);
+  const std::vector<int> fakes = HasValues() ? std::vector<int>() : FakeRanks(world);
+  const int size = fakes.empty() ? world : static_cast<int>(fakes.size());
   int warm_ranks = size;
   std::erase_if(worlds_, [&](const WarmWorld& warm) {
     return (warm_ranks += warm.world->size()) > kWarmRanksMax;
@@ -113,15 +131,15 @@ Pool::WarmWorld Pool::StartWorld(int key) {
   for (int rank = 0; rank < size; ++rank) {
     joins[rank] = Pack({{"op", "join"},
                         {"store", store},
-                        {"rank", rank},
-                        {"world", size},
+                        {"rank", fakes.empty() ? rank : fakes[rank]},
+                        {"world", world},
                         {"backend", key == kSingleDevice ? "" : backend_.ranks},
                         {"gpu", backend_.device == "cuda" ? rank / machines % backend_.gpus : -1},
                         {"folder", folder.string()}});
   }
   const Evidence evidence = warm.world->Exchange(joins, {start_timeout_, kWarmSettle});
   if (evidence.end != Evidence::End::kFinished) {
-    throw Unavailable(fmt::format("cannot start {} of {} on {}: {}", Counted(size, "rank"),
+    throw Unavailable(fmt::format("cannot start {} of {} on {}: {}", Counted(world, "rank"),
                                   backend_.ranks, backend_.device, FirstFailure(evidence)));
   }
   for (const RankRecord& record : evidence.ranks) warm.global_states.push_back(record.global_state);

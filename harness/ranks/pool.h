@@ -36,6 +36,8 @@ class Pool : public Executor {
   Evidence Perform(const std::string& subject, int world, const Steps& steps, const State& source,
                    bool fresh) override;
   std::optional<std::string> Lacks(const std::string& capability) override;
+  bool HasValues() const override { return backend_.ranks != "fake"; }
+  std::optional<fs::path> CaseFolder() override;
 
   // Tries a capability on `world` ranks, and returns why it failed.
   std::optional<std::string> Probe(const std::string& capability, int world);

@@ -35,6 +35,7 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
   if (compiled) fs::permissions(repro, fs::perms::owner_exec, fs::perm_options::add, ignored);
   const std::vector<RankRecord>& ranks = failure.attempt.sharded.ranks;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (context.ranks == "fake" && ranks[rank].steps_begun == 0) continue;
     WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);
   }
   WriteFile(folder / "case.json", text);

@@ -50,7 +50,8 @@ Json EncodeGrid(const std::string& key, const Tensor& whole, const std::vector<P
 std::optional<Json> EncodeHeat(const Failure& failure) {
   const Finding& finding = failure.finding();
   const Attempt& attempt = failure.attempt;
-  if (finding.kind != Kind::kValues || finding.keys.empty() || attempt.sharded.ranks.empty()) {
+  if (finding.kind != Kind::kValues || finding.keys.empty() || finding.ranks.empty() ||
+      attempt.sharded.ranks.empty()) {
     return std::nullopt;
   }
   const std::string& key = finding.keys.front();

@@ -38,6 +38,11 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
                   {"passes_with", failure.passes_with},
                   {"replay", failure.case_file.string()},
                   {"repro", failure.repro_file.string()}};
+  if (failure.found_after_seconds) {
+    encoded["case"]["features"] = failure.features;
+    encoded.update(
+        {{"found_after", *failure.found_after_seconds}, {"also_with", failure.also_with}});
+  }
   if (!failure.cause.empty()) encoded["cause"] = failure.cause;
   if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;
   if (const std::optional<Json> heat = EncodeHeat(failure)) encoded["heat"] = *heat;

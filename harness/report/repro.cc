@@ -6,6 +6,7 @@
 #include "harness/base/text.h"
 #include "harness/protocol/program.h"
 #include "harness/tensor/values.h"
+#include "properties/checks.h"
 
 namespace shardcheck {
 namespace {
@@ -51,32 +52,99 @@ void PasteModule(const std::string& name, std::set<std::string>& pasted, std::st
   script += body;
 }
 
+Json CheckForScript(const Check& check, const Tolerances& allowed) {
+  constexpr std::array kForms = {"ranks", "unchanged", "two runs", "files"};
+  Json tolerances = Json::object();
+  for (const auto& [key, tolerance] : allowed) {
+    if (!tolerance.exact()) tolerances[key] = {tolerance.rtol, tolerance.atol};
+  }
+  return {{"form", kForms.at(static_cast<size_t>(check.form))},
+          {"report", check.report},
+          {"expected", check.expected},
+          {"before", check.before},
+          {"live", check.live},
+          {"whole", check.whole},
+          {"objects", check.objects},
+          {"premise", check.premise},
+          {"tolerances", tolerances}};
+}
+
+// The worlds in order. What follows the fault is left out, so that another cannot stand in for it.
+Json EncodeWorlds(const Case& test_case, const Attempt& attempt) {
+  const Plan& plan = attempt.plan;
+  Json worlds = Json::array();
+  for (const bool saves : {true, false}) {
+    Steps steps = saves ? plan.saving : plan.sharded;
+    if (steps.empty()) continue;
+    const auto last = attempt.failed_check
+                          ? StepThatReports(steps, plan.checks[*attempt.failed_check].report)
+                          : std::nullopt;
+    if (last) steps.resize(*last + 1);
+    if (plan.keeps_files) steps.erase(steps.begin());
+    const int size = saves                     ? plan.saving_world
+                     : plan.ends_on_one_device ? kSingleDevice
+                                               : test_case.world;
+    worlds.push_back({{"size", size}, {"steps", EncodeSteps(steps)}});
+    if (last) break;
+  }
+  return worlds;
+}
+
 Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs::path& folder) {
   const Case& test_case = failure.smallest;
-  const Plan& plan = failure.attempt.plan;
-  Json tolerances = Json::object();
-  for (const auto& [key, tolerance] : failure.attempt.tolerances) {
-    tolerances[key] = {tolerance.rtol, tolerance.atol};
+  const Attempt& attempt = failure.attempt;
+  const Plan& plan = attempt.plan;
+  Json checks = Json::array();
+  for (size_t i = 0; i < attempt.check_tolerances.size(); ++i) {
+    if (attempt.failed_check.value_or(i) == i)
+      checks.push_back(CheckForScript(plan.checks[i], attempt.check_tolerances[i]));
   }
   const bool golden = failure.golden != nullptr;
+  // The hunt's model travels with its scripts.
+  const std::string_view generated = EmbeddedFiles().at(kGeneratedModels);
+  const bool is_generated = ReadTail(saved.subject_file, generated.size() + 1) == generated;
+  const Steps reference(plan.reference.begin() + (plan.keeps_files ? 1 : 0), plan.reference.end());
   return {{"subject", saved.subject},
           {"file", PlacesOf(saved.subject_file, folder)},
           {"kind", saved.kind},
-          {"world", test_case.world},
           {"ranks", saved.ranks},
+          {"fake_ranks", saved.ranks == "fake" ? Json(FakeRanks(test_case.world)) : Json()},
           {"device", saved.device},
-          {"single_device", EncodeSteps(plan.reference)},
-          {"sharded", EncodeSteps(plan.sharded)},
+          {"single_device", EncodeSteps(reference)},
+          {"worlds", EncodeWorlds(test_case, attempt)},
+          {"checks", checks},
+          {"refusable", plan.refusable},
+          {"expects_refusal", plan.expects_refusal || saved.kind == Name(Kind::kAccepted)},
+          {"may_refuse", plan.may_refuse},
           {"result", FindProperty(test_case.property).result},
           {"meta", test_case.meta},
-          {"whole", SavesWhole(test_case.route)},
           {"poison", kReferencePoison},
-          {"hash_seeds", HashSeeds(test_case.world)},
+          {"hash_seeds", HashSeeds(kHashSeeds)},
           {"attempts", failure.flaky ? kFlakyAttempts : 1},
           {"timeout", failure.finding().kind == Kind::kHang ? kHangSeconds : kOtherSeconds},
-          {"tolerances", tolerances},
           {"checkpoint", PackTensors(plan.source, golden)},
-          {"golden", golden ? PackTensors(failure.golden->expected, true) : Json()}};
+          {"golden", golden ? PackTensors(failure.golden->expected, true) : Json()},
+          {"source", is_generated ? Json(generated) : Json()}};
+}
+
+// Lists get a line for each item.
+std::string FieldLiteral(const std::string& key, const Json& value, const std::string& indent) {
+  std::string literal;
+  if (key == "source" && value.is_string()) {
+    for (const std::string& line : Split(value.get<std::string>(), '\n'))
+      literal += indent + "    " + Dump(line + "\n") + "\n";
+    return "(\n" + literal + indent + ")";
+  }
+  if (!Contains({"single_device", "worlds", "steps", "checks"}, key)) return PythonLiteral(value);
+  for (const Json& item : value) {
+    literal += indent + "    ";
+    literal += key != "worlds"
+                   ? PythonLiteral(item)
+                   : fmt::format(R"({{"size": {}, "steps": {}}})", Dump(item.at("size")),
+                                 FieldLiteral("steps", item.at("steps"), indent + "    "));
+    literal += ",\n";
+  }
+  return "[\n" + literal + indent + "]";
 }
 
 std::string StoryAsComment(const SavedCase& saved, const Failure& failure) {
@@ -114,16 +182,9 @@ std::string ReproScript(const SavedCase& saved, const Failure& failure, const fs
   script += StoryAsComment(saved, failure) + "from __future__ import annotations\n\nCASE = {\n";
   const Json fields = DescribeForScript(saved, failure, folder);
   for (const auto& [key, value] : fields.items()) {
-    std::string literal = PythonLiteral(value);
-    if (key == "single_device" || key == "sharded") {
-      literal = "[\n";
-      for (const Json& step : value) literal += "        " + PythonLiteral(step) + ",\n";
-      literal += "    ]";
-    }
-    script += fmt::format("    \"{}\": {},\n", key, literal);
+    script += fmt::format("    \"{}\": {},\n", key, FieldLiteral(key, value, "    "));
   }
-  script +=
-      "}\n\n# The rest is the same in every repro script. Step NAME is the function step_NAME.";
+  script += "}\n\n# The rest is the same in every repro script. STEPS gives each step's function.";
   std::set<std::string> pasted;
   PasteModule("repro", pasted, script);
   return script + "\nif __name__ == \"__main__\":\n    sys.exit(reproduce(CASE))\n";

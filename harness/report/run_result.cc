@@ -77,7 +77,10 @@ std::string DescribeCase(const Case& test_case) {
   if (test_case.route != kOwn) {
     words.push_back((FindProperty(test_case.property).loads ? "load=" : "save=") + test_case.route);
   }
-  if (!test_case.strict) words.emplace_back("strict=False");
+  if (!test_case.strict && test_case.route != kOwn) words.emplace_back("strict=False");
+  if (test_case.property == "refusal" && !IsOn(test_case, "damage"))
+    words.push_back("damage=" + Chosen(test_case, "damage"));
+  for (const auto& [name, value] : test_case.options) words.push_back(name + "=" + value);
   return Join(words, " ");
 }
 

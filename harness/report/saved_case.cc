@@ -6,7 +6,8 @@
 namespace shardcheck {
 namespace {
 
-constexpr int kCaseFormat = 1;
+// Format 2 adds the options. A case without any is written as format 1, which every release reads.
+constexpr int kCaseFormat = 2;
 constexpr const char* kCaseKind = "saved case";
 
 fs::path Locate(const Json& places, const fs::path& folder) {
@@ -27,7 +28,7 @@ std::vector<std::string> PlacesOf(const fs::path& target, const fs::path& folder
 
 std::string EncodeSavedCase(const SavedCase& saved, const fs::path& folder) {
   Json document = {
-      {"format", kCaseFormat},
+      {"format", saved.test_case.options.empty() ? 1 : kCaseFormat},
       {"subject", {{"name", saved.subject}, {"file", PlacesOf(saved.subject_file, folder)}}},
       {"case", EncodeCase(saved.test_case)},
       {"ranks", saved.ranks},
@@ -55,7 +56,12 @@ SavedCase ReadSavedCase(const fs::path& path) {
       RequireKnown("route", saved.test_case.route, property.loads ? LoadRoutes() : SaveRoutes());
     }
     saved.ranks = document.at("ranks");
-    RequireKnown("kind of ranks", saved.ranks, {"gloo", "nccl", "sim"});
+    RequireKnown("kind of ranks", saved.ranks, KindsOfRanks());
+    if (saved.ranks != "fake" && saved.test_case.world > kWorldMax) {
+      throw BadInput(fmt::format("its world is {}, not a whole number from 1 to {}",
+                                 saved.test_case.world, kWorldMax));
+    }
+    for (const auto& [name, value] : saved.test_case.options) RequireOption(name, value);
     saved.device = document.at("device");
     RequireKnown("device", saved.device, {"cpu", "cuda"});
     saved.tolerances = DecodeTolerances(document.at("tolerances"));

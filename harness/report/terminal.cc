@@ -48,7 +48,12 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
   if (!failure.cause.empty()) lines.push_back({"cause", failure.cause});
   if (!failure.passes_with.empty())
     lines.push_back({"passes with", Join(failure.passes_with, " · ")});
-  if (failure.blame != Blame::kUnknown) lines.push_back({"fault", DescribeBlame(failure)});
+  if (!failure.also_with.empty()) {
+    lines.push_back(
+        {"also with", Join({failure.also_with.begin(), failure.also_with.end()}, " · ")});
+  }
+  if (failure.blame != Blame::kUnknown && !failure.found_after_seconds)
+    lines.push_back({"fault", DescribeBlame(failure)});
   if (!failure.on_cpu.empty()) lines.push_back({"on a CPU", failure.on_cpu});
   if (!failure.case_file.empty()) {
     lines.push_back({"replay", failure.replay_command});
@@ -173,6 +178,8 @@ std::string RenderSummary(const RunResult& run, bool colour) {
   if (run.FindingCount() > 0) counts = Counted(run.FindingCount(), "finding") + ", " + counts;
   if (!known.empty()) counts += ", " + Counted(std::ssize(known), "known PyTorch bug");
   std::vector<Line> gaps;
+  if (run.environment.value("ranks", "") == "fake")
+    gaps.push_back({"not checked", "values: fake ranks have only names, shapes and placements"});
   for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", gap});
   for (const PropertyResult* broken : run.BrokenSubjects()) {
     gaps.push_back({"broken", Title(*broken) + " fails on one device too, so the exit code is 2"});

@@ -29,17 +29,32 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
   if (in_own_code) return {Blame::kSubject, {}};
 
   Case control = test_case;
-  // A plain model has no hook to resize with.
+  // A plain model has no hook to resize with, and no forward pass.
   control.saved.params = control.model.params;
-  bool same_route =
-      test_case.route != kOwn || finding.step == "shard" || finding.step == "name_optimizer";
-  if (test_case.route == kOwn) {
-    const std::optional<SeenRoute> seen = ObserveHabits(attempt).route;
-    same_route |= seen.has_value();
-    control.route = seen ? seen->name : "state_dict";
-    control.strict = !seen || seen->strict;
+  if (test_case.property == "output") {
+    if (finding.step == "outputs" || IsOn(test_case, "history")) return {};
+    control.property = "load";
   }
-  if (finding.step == "name_optimizer" && trial.subject().own_save_optimizer) same_route = false;
+  if (IsOn(test_case, "history") && Chosen(test_case, "history") != "freeze") return {};
+  const Subject& subject = trial.subject();
+  const bool of_optimizer =
+      finding.step.ends_with("_optimizer") || test_case.property == "optimizer";
+  // Whether the step that failed ran a function of the subject's.
+  bool own = test_case.route == kOwn && finding.step != "shard";
+  if (of_optimizer) own = subject.Has("save_optimizer") || subject.Has("load_optimizer");
+  const bool loads = FindProperty(test_case.property).loads;
+  if (loads && finding.step == "save")
+    own = subject.Has("write") || subject.saves == Names{std::string(kOwn)};
+  const std::optional<SeenRoute> seen = of_optimizer ? std::nullopt : ObserveHabits(attempt).route;
+  const bool same_route = !own || seen.has_value();
+  if (test_case.route == kOwn) {
+    control.route = seen ? seen->name : of_optimizer && loads ? "sharded" : "state_dict";
+    if (loads && control.route == "rank0") control.route = "broadcast";
+    if (test_case.property == "reshard" && !seen)
+      control.route = subject.Has("write") ? "sharded" : "full";
+    if (test_case.property != "refusal") control.strict = !seen || seen->strict;
+    if (test_case.property == "refusal" && seen) control.strict = seen->strict;
+  }
 
   const Verdict verdict = trial.Run(control, {.control = true}).verdict;
   if (verdict.agrees()) {

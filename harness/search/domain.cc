@@ -5,9 +5,17 @@
 
 namespace shardcheck {
 
-Domain::Domain(const Subject& subject, const Property& property, std::vector<int> worlds)
-    : subject_(subject), property_(property), worlds_(std::move(worlds)) {
+Domain::Domain(const Subject& subject, const Property& property, std::vector<int> worlds,
+               bool asked)
+    : subject_(subject),
+      property_(property),
+      worlds_(std::move(worlds)),
+      routes_(property.Routes(subject)) {
   SHARDCHECK_ASSERT(!worlds_.empty());
+  if (property.options != nullptr) options_ = property.options(subject, worlds_);
+  // Many loaders are lenient on purpose. One that does not say is taken for strict only on request.
+  if (property.name == "refusal" && routes_.front() == kOwn)
+    strict_ = subject.strict.value_or(asked);
   // A subject's own function is written for its own wrappers, and owes nothing to others.
   const bool has_own_hook =
       subject.shards.front() == kOwn || routes().front() == kOwn || subject.own_save_optimizer;
@@ -21,6 +29,21 @@ Domain::Domain(const Subject& subject, const Property& property, std::vector<int
   add(subject.dtype, "");
 }
 
+Case Domain::Normalized(Case test_case) const {
+  const std::map<std::string, std::string> given = std::exchange(test_case.options, {});
+  for (const Option& option : options_) {
+    const auto value = given.find(option.name);
+    if (value != given.end() && option.applies(test_case) &&
+        Contains(option.values, value->second)) {
+      Choose(test_case, option.name, value->second);
+    }
+  }
+  if (Chosen(test_case, "saved_world") == std::to_string(test_case.world))
+    test_case.options.erase("saved_world");
+  if (Chosen(test_case, "saved_shard") == test_case.shard) test_case.options.erase("saved_shard");
+  return test_case;
+}
+
 void Domain::Pin(const Case& test_case, int world) {
   pinned_ = test_case;
   pinned_->world = world;
@@ -31,7 +54,8 @@ Point Domain::PointOf(const Case& test_case) const {
   Point point;
   for (const Axis& axis : axes_) {
     const Build& build = axis.of_checkpoint ? test_case.saved : test_case.model;
-    const Json value = axis.name.empty() ? Json(build.dtype) : build.params.at(axis.name);
+    const Json value =
+        axis.name.empty() ? Json(build.dtype) : build.params.value(axis.name, axis.space->At(0));
     point.push_back(axis.space->IndexOf(value).value());
   }
   return point;
@@ -51,10 +75,21 @@ std::optional<Case> Domain::AtPoint(Case test_case, const Point& point) const {
       if (axis.of_checkpoint && build == &test_case.model) continue;
       if (axis.name.empty()) {
         build->dtype = axis.space->At(point[i]);
+      } else if (subject_.generated && !axis.space->ordered() && point[i] == 0) {
+        build->params.erase(axis.name);
       } else {
         build->params[axis.name] = axis.space->At(point[i]);
       }
     }
+  }
+  // Parameters keep the subject's order, however they came and went.
+  if (subject_.generated) {
+    Json ordered = Json::object();
+    for (const Parameter& parameter : subject_.params) {
+      if (test_case.model.params.contains(parameter.name))
+        ordered[parameter.name] = test_case.model.params[parameter.name];
+    }
+    test_case.model.params = test_case.saved.params = ordered;
   }
   if (property_.resizes && test_case.model == test_case.saved) return std::nullopt;
   return test_case;
@@ -74,8 +109,7 @@ std::optional<Case> WithShard(Case test_case, const std::string& shard) {
   if (!Contains(ShardingRecipes(), old) || !Contains(ShardingRecipes(), shard)) return std::nullopt;
   for (Stack& stack : test_case.stacks) {
     std::replace(stack.recipes.begin(), stack.recipes.end(), old, shard);
-    // DDP has no units.
-    if (!stack.path.empty()) std::erase(stack.recipes, "ddp");
+    if (!stack.path.empty() && !HasUnits(shard)) std::erase(stack.recipes, shard);
   }
   std::erase_if(test_case.stacks, [](const Stack& stack) { return stack.recipes.empty(); });
   return test_case;

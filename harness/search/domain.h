@@ -23,17 +23,24 @@ using Point = std::vector<int64_t>;
 // The cases that one property may draw for one subject.
 class Domain {
  public:
-  // `worlds` is ascending. The references must outlive the domain.
-  Domain(const Subject& subject, const Property& property, std::vector<int> worlds);
+  // `worlds` is ascending. `asked` says whether the user named the property. The references must
+  // outlive the domain.
+  Domain(const Subject& subject, const Property& property, std::vector<int> worlds,
+         bool asked = false);
 
   const Subject& subject() const { return subject_; }
   const Property& property() const { return property_; }
   const std::vector<int>& worlds() const { return worlds_; }
-  const Names& routes() const { return property_.Routes(subject_); }
+  const Names& routes() const { return routes_; }
   // The wrappers that may be drawn into stacks.
   const Names& wrappers() const { return wrappers_; }
-  // Only a built-in load can be told to be lenient.
-  bool HasStrictness() const { return property_.loads && routes().front() != kOwn; }
+  // Whether loads are drawn both strict and lenient. Only a built-in one can be told which to be.
+  bool HasStrictness() const { return property_.draws_lenient && routes().front() != kOwn; }
+  // Otherwise, whether they are held to a strict one.
+  bool strict() const { return strict_; }
+  const PropertyOptions& options() const { return options_; }
+  // The case without the options that mean nothing in it.
+  Case Normalized(Case test_case) const;
 
   // Empty once pinned.
   const std::vector<Axis>& axes() const { return axes_; }
@@ -51,6 +58,9 @@ class Domain {
   const Subject& subject_;
   const Property& property_;
   std::vector<int> worlds_;
+  Names routes_;
+  PropertyOptions options_;
+  bool strict_ = true;
   Names wrappers_;
   std::vector<Axis> axes_;
   std::optional<Case> pinned_;

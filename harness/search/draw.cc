@@ -34,6 +34,28 @@ int64_t DrawIndex(const Space& space, int world) {
   return AnyOf(edges);
 }
 
+// A fault hides those behind it, so the hunt's cases have few unusual things each.
+constexpr int64_t kUnusualModelOneIn = 7;
+constexpr int64_t kUnusualOptionOneIn = 4;
+
+int64_t DrawSparseIndex(int64_t size, int64_t one_in) {
+  return size > 1 && OneIn(one_in) ? 1 + Below(size - 1) : 0;
+}
+
+// The hunt leans to the recipes that people train with, and to the cheapest world that splits.
+void LeanLikeAHunt(const Domain& domain, Case& test_case) {
+  const bool bare = test_case.shard.starts_with("dtensor") || test_case.shard == "unsharded";
+  if (bare && !OneIn(3))
+    test_case.shard = AnyOf(Names{"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp", "fsdp2_tp"});
+  const std::vector<int>& worlds = domain.worlds();
+  if (IsTwoDimensional(test_case.shard)) {
+    if (!OneIn(3)) test_case.world = worlds.back();
+  } else if (test_case.world > 2 && !OneIn(3)) {
+    test_case.world = *std::lower_bound(worlds.begin(), worlds.end(), 2);
+  }
+  test_case.meta &= OneIn(2);
+}
+
 Case DrawSettings(const Domain& domain) {
   Case test_case;
   // One rank splits nothing, so it gets a second chance to be something else.
@@ -42,10 +64,10 @@ Case DrawSettings(const Domain& domain) {
   if (domain.pinned()) test_case.world = domain.pinned()->world;
   test_case.meta = AnyOf(domain.subject().inits) == "meta";
   test_case.shard = AnyOf(domain.subject().shards);
+  if (domain.subject().generated) LeanLikeAHunt(domain, test_case);
   test_case.stacks = RootStack(test_case.shard);
   test_case.route = AnyOf(domain.routes());
-  // A lenient load of a checkpoint with other keys is not what the single device is asked to do.
-  test_case.strict = !domain.HasStrictness() || domain.property().resizes || !OneIn(3);
+  test_case.strict = domain.HasStrictness() ? !OneIn(3) : domain.strict();
   test_case.data_seed = Below(INT32_MAX);
   return test_case;
 }
@@ -75,7 +97,11 @@ Case DrawCase(const Domain& domain, uint64_t seed) {
   return Generate(seed, [&] {
     const Case settings = DrawSettings(domain);
     Point point;
-    for (const Axis& axis : domain.axes()) point.push_back(DrawIndex(*axis.space, settings.world));
+    for (const Axis& axis : domain.axes()) {
+      const bool sparse = domain.subject().generated && !axis.space->ordered();
+      point.push_back(sparse ? DrawSparseIndex(axis.space->size(), kUnusualModelOneIn)
+                             : DrawIndex(*axis.space, settings.world));
+    }
     const auto move = [&](size_t axis) {
       const int64_t size = domain.axes()[axis].space->size();
       point[axis] = (point[axis] + 1 + Below(size - 1)) % size;
@@ -101,8 +127,13 @@ Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventor
   return Generate(seed, [&] {
     Stacks stacks = RootStack(shard);
     Names unit = stacks.front().recipes;
-    std::erase(unit, "ddp");
+    std::erase_if(unit, [](const std::string& recipe) {
+      return Contains(ShardingRecipes(), recipe) && !HasUnits(recipe);
+    });
     Names wrappers = domain.wrappers();
+    if (domain.subject().generated)
+      std::erase_if(wrappers,
+                    [](const std::string& name) { return !OneIn(name == "compile" ? 5 : 3); });
     // Drawing these together would only have a rule throw the case away.
     if (Contains(unit, "fsdp1")) std::erase(wrappers, "compile");
     if (!model.root_is_container)
@@ -117,6 +148,20 @@ Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventor
     }
     std::reverse(stacks.begin(), stacks.end());
     return stacks;
+  });
+}
+
+Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed) {
+  if (domain.options().empty()) return test_case;
+  return Generate(seed, [&] {
+    Case drawn = test_case;
+    for (const Option& option : domain.options()) {
+      const int64_t size = std::ssize(option.values);
+      if (!option.applies(drawn)) continue;
+      Choose(drawn, option.name,
+             option.values[option.even ? Below(size) : DrawSparseIndex(size, kUnusualOptionOneIn)]);
+    }
+    return domain.Normalized(drawn);
   });
 }
 

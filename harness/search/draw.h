@@ -6,8 +6,8 @@
 
 namespace shardcheck {
 
-// A case is drawn in two parts, because its stacks depend on the model that its builds give.
-// Both are pure functions of their arguments.
+// A case is drawn in three parts, because its stacks depend on the model that its builds give.
+// All are pure functions of their arguments.
 
 // Everything but the stacks below the root. Favours sizes that split unevenly over the world.
 Case DrawCase(const Domain& domain, uint64_t seed);
@@ -15,5 +15,8 @@ Case DrawCase(const Domain& domain, uint64_t seed);
 // Which submodules are units of their own, and the order of the wrappers round each.
 Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventory& model,
                   uint64_t seed);
+
+// The case with the property's options drawn, once its stacks are known.
+Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed);
 
 }  // namespace shardcheck

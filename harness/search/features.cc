@@ -3,18 +3,25 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
+#include "properties/reshard.h"
 
 namespace shardcheck {
 namespace {
 
-std::string RecipeFamily(const std::string& recipe) { return IsFsdp1(recipe) ? "fsdp1" : recipe; }
+std::string RecipeFamily(const std::string& recipe) {
+  if (recipe.starts_with("dtensor")) return "dtensor";
+  return IsFsdp1(recipe) ? "fsdp1" : IsFsdp2(recipe) ? "fsdp2" : recipe;
+}
 
 void AddStackFeatures(const Stacks& stacks, Features& features) {
   for (const Stack& outer : stacks) {
     for (size_t i = 0; i < outer.recipes.size(); ++i) {
       const std::string& recipe = outer.recipes[i];
       features.insert(RecipeFamily(recipe));
-      if (IsFsdp1(recipe)) features.insert(recipe == "fsdp1" ? "fsdp1_flat_params" : recipe);
+      features.insert(recipe == "fsdp1" ? "fsdp1_flat_params" : recipe);
+      if (recipe == "fsdp1_hybrid") features.insert("fsdp1_orig_params");
+      if (recipe == "fsdp2_tp") features.insert("tp");
+      if (recipe == "ddp" || recipe == "compile") features.insert("prefixed");
       for (const Stack& inner : stacks) {
         if (!IsWithin(inner.path, outer.path)) continue;
         const size_t depth = inner.path == outer.path ? i : inner.recipes.size();
@@ -31,8 +38,10 @@ void AddStackFeatures(const Stacks& stacks, Features& features) {
 Habits ObserveHabits(const Attempt& attempt) {
   Habits habits;
   for (const RankRecord& record : attempt.sharded.ranks) {
-    if (const Report* report = record.Find(kShardedReport); report != nullptr && !habits.stacks) {
-      habits.stacks = DecodeStacks(report->facts().at("stacks"));
+    for (const char* name : {kShardedReport, kFilledReport}) {
+      if (const Report* report = record.Find(name); report != nullptr && !habits.stacks) {
+        habits.stacks = DecodeStacks(report->facts().at("stacks"));
+      }
     }
     if (!habits.route) habits.route = record.seen_route;
   }
@@ -43,12 +52,20 @@ Features PredictFeatures(const Case& test_case, const Inventory& model, const Ha
   Features features;
   AddStackFeatures(test_case.shard == kOwn ? habits.stacks.value_or(Stacks()) : test_case.stacks,
                    features);
+  const Case saving = SavingCase(test_case);
+  AddStackFeatures(saving.stacks, features);
+  features.insert("property=" + test_case.property);
+  for (const auto& [name, value] : test_case.options) features.insert({name, name + "=" + value});
+  if (test_case.property == "refusal") features.insert("damage=" + Chosen(test_case, "damage"));
   SeenRoute route = {test_case.route, test_case.strict};
   if (test_case.route == kOwn) route = habits.route.value_or(route);
   features.insert("route=" + route.name);
   features.insert(route.strict ? "strict" : "lenient");
   features.insert(test_case.meta ? "meta" : "eager");
-  features.insert(test_case.world > 1 ? "several_ranks" : "one_rank");
+  features.insert(std::max(test_case.world, saving.world) > 1 ? "several_ranks" : "one_rank");
+  if (route.name == "full" || route.name == "broadcast" || route.name == "rank0")
+    features.insert("full_state_dict");
+  if (model.RenamesKeys()) features.insert("renamed_keys");
   if (model.has_ties) features.insert("tied");
   if (model.has_shared_module) features.insert("shared_module");
   if (!model.ObjectKeys().empty()) features.insert("extra_state");
@@ -71,35 +88,43 @@ Features ObserveFeatures(const Case& test_case, const Inventory& model, const At
 }
 
 void RequireFeature(const std::string& word) {
-  const Names families = {"fsdp2", "fsdp1", "ddp", "checkpoint", "compile"};
+  Names words = ShardingRecipes();
+  words.insert(words.end(), WrapperRecipes().begin(), WrapperRecipes().end());
   if (const Names nested = Split(word, '>'); nested.size() == 2) {
-    for (const std::string& family : nested) RequireKnown("recipe", family, families);
+    std::erase_if(words, [](const std::string& recipe) { return RecipeFamily(recipe) != recipe; });
+    for (const std::string& family : nested) RequireKnown("recipe", family, words);
     return;
   }
-  Names words = {"fsdp1_flat_params",
-                 "fsdp1_orig_params",
-                 "strict",
-                 "lenient",
-                 "meta",
-                 "eager",
-                 "several_ranks",
-                 "one_rank",
-                 "tied",
-                 "shared_module",
-                 "extra_state",
-                 "buffer",
-                 "non_persistent_buffer",
-                 "frozen",
-                 "scalar",
-                 "uneven",
-                 "empty_shard",
-                 "strided",
-                 "partial",
-                 "route=own",
-                 "route=rank0"};
-  words.insert(words.end(), families.begin(), families.end());
+  if (const Names pair = Split(word, '='); pair.size() == 2 && pair[0] != "route") {
+    if (pair[0] == "property") FindProperty(pair[1]);
+    if (pair[0] != "property") RequireOption(pair[0], pair[1]);
+    return;
+  }
+  words.insert(words.end(), {"fsdp1_flat_params",
+                             "prefixed",
+                             "strict",
+                             "lenient",
+                             "meta",
+                             "eager",
+                             "several_ranks",
+                             "one_rank",
+                             "tied",
+                             "shared_module",
+                             "extra_state",
+                             "renamed_keys",
+                             "buffer",
+                             "non_persistent_buffer",
+                             "frozen",
+                             "scalar",
+                             "uneven",
+                             "empty_shard",
+                             "strided",
+                             "partial",
+                             "full_state_dict",
+                             "route=own",
+                             "route=rank0"});
   for (const std::string& route : LoadRoutes()) words.push_back("route=" + route);
-  RequireKnown("feature", word, words);
+  if (!Contains(OptionNames(), word)) RequireKnown("feature", word, words);
 }
 
 Features NeededNestings(const Case& smallest) {

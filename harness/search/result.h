@@ -31,6 +31,11 @@ struct Failure {
   std::string cause;
   // Single changes that make `smallest` pass.
   std::vector<std::string> passes_with;
+  // In a hunt: when it was first seen, what it needs in words, and the other recipes and routes
+  // that showed it.
+  std::optional<double> found_after_seconds;
+  Features features;
+  std::set<std::string> also_with;
   // Set if the failure is a known bug's.
   std::optional<KnownBug> known;
   // Where the saved case and the repro script are, once they are written.
@@ -53,6 +58,8 @@ struct Tally {
   std::map<int, int> by_world;
 
   void Add(const Tally& other);
+  // One case. A `world` of 0 ran on no ranks.
+  void Count(int world, const Spread& spread);
 };
 
 // A case that got no verdict.

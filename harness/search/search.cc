@@ -25,7 +25,7 @@ Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
   if (const auto model = trial.Inventoried(test_case.model)) {
     test_case.stacks = DrawStacks(domain, test_case.shard, *model, MixSeed(seed, "stacks"));
   }
-  return test_case;
+  return DrawOptions(domain, test_case, MixSeed(seed, "options"));
 }
 
 Search::Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
@@ -120,10 +120,7 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
     RecordSetback(test_case, attempt);
     return std::nullopt;
   }
-  const Spread& spread = attempt.spread;
-  result_.tally.Add(
-      {1, spread.split ? 1 : 0, spread.uneven ? 1 : 0, spread.empty_shard ? 1 : 0, {}});
-  if (!attempt.sharded.ranks.empty()) ++result_.tally.by_world[test_case.world];
+  result_.tally.Count(attempt.sharded.ranks.empty() ? 0 : test_case.world, attempt.spread);
   result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
   if (verdict.agrees()) return std::nullopt;
 

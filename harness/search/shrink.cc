@@ -50,10 +50,13 @@ class Candidates {
   std::vector<Case> Collect() && {
     AddSimplest();
     AddFewerWrappers();
+    AddDefaultOptions();
     for (const int world : SmallerWorlds()) With([&](Case& next) { next.world = world; });
     AddLowerValues();
     AddEarlierChoices();
-    AddJointMoves();
+    // The hunt has too many axes for these, and too many findings.
+    if (!domain_.subject().generated) AddJointMoves();
+    for (Case& candidate : cases_) candidate = domain_.Normalized(std::move(candidate));
     return std::move(cases_);
   }
 
@@ -101,11 +104,25 @@ class Candidates {
     }
   }
 
+  void AddDefaultOptions() {
+    With([](Case& next) { next.options.clear(); });
+    for (const Option& option : domain_.options()) {
+      for (const std::string& value : option.values) {
+        if (value == Chosen(from_, option.name)) break;
+        With([&](Case& next) { Choose(next, option.name, value); });
+        if (!option.even && option.name != "saved_shard") break;
+      }
+    }
+  }
+
   void AddLowerValues() {
     At(from_.world, Point(point_.size()));
     for (size_t axis = 0; axis < point_.size(); ++axis) {
       const bool paired = axis + 1 < point_.size() && domain_.axes()[axis + 1].of_checkpoint;
       for (const int64_t index : LowerIndices(point_[axis])) {
+        // The hunt's choices are alternatives, and only the first is simpler.
+        if (index > 0 && domain_.subject().generated && !domain_.axes()[axis].space->ordered())
+          break;
         Point next = point_;
         next[axis] = index;
         At(from_.world, next);
@@ -127,7 +144,7 @@ class Candidates {
       if (route == from_.route) break;
       With([&](Case& next) { next.route = route; });
     }
-    With([](Case& next) { next.strict = true; });
+    if (domain_.HasStrictness()) With([](Case& next) { next.strict = true; });
     if (!domain_.pinned()) With([](Case& next) { next.data_seed = 0; });
   }
 

@@ -14,8 +14,8 @@ struct ShrinkBudget {
 };
 
 // Cases that are smaller than `test_case`, boldest first. Smaller means, in this order: fewer
-// ranks, fewer wrappers, values nearer the start of their spaces, earlier choices. `units` are
-// the submodules that a stack may move to.
+// ranks, fewer wrappers, default options, values nearer the start of their spaces, earlier choices.
+// `units` are the submodules that a stack may move to.
 std::vector<Case> SmallerCases(const Domain& domain, const Names& units, const Case& test_case);
 
 // Moves to any smaller case that `fails`, until none does. The last case for which `fails` returned

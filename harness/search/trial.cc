@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "harness/judge/endings.h"
-#include "harness/judge/narrowed.h"
+#include "harness/protocol/ledger.h"
+#include "harness/search/assess.h"
+#include "properties/checks.h"
 #include "properties/rules.h"
 
 namespace shardcheck {
@@ -28,7 +30,8 @@ Verdict OnSingleDevice(Verdict verdict) {
 }
 
 // Holds the single device to the golden, then gives its report the golden's values.
-Verdict AdoptGolden(const Golden& golden, const std::vector<ToleranceRule>& rules, Report& result) {
+Verdict AdoptGolden(const Golden& golden, const Check& check,
+                    const std::vector<ToleranceRule>& rules, Report& result) {
   std::vector<Holding> recorded;
   for (const NamedTensor& entry : golden.expected)
     recorded.push_back(HoldWhole(entry.key, entry.tensor));
@@ -37,11 +40,12 @@ Verdict AdoptGolden(const Golden& golden, const std::vector<ToleranceRule>& rule
   std::vector<Holding> tensors = holdings;
   std::erase_if(tensors, [](const Holding& holding) { return holding.role == Role::kObject; });
   const Report actual(std::move(tensors));
-  Verdict verdict = JudgeTensors({.report = expected,
-                                  .tolerances = ChooseTolerances(expected, golden.source, rules),
-                                  .step = kSingleDeviceStep,
-                                  .what = "against the golden"},
-                                 {{kOneDevice, &actual}});
+  Verdict verdict =
+      JudgeTensors({.report = expected,
+                    .tolerances = CheckTolerances(check, expected, golden.source, rules),
+                    .step = kSingleDeviceStep,
+                    .what = "against the golden"},
+                   {{kOneDevice, &actual}});
   for (Holding& holding : holdings) {
     const Holding* recorded_holding = expected.Find(holding.key);
     if (recorded_holding != nullptr && !verdict.found()) holding.local = recorded_holding->local;
@@ -50,9 +54,36 @@ Verdict AdoptGolden(const Golden& golden, const std::vector<ToleranceRule>& rule
   return verdict.found() ? OnSingleDevice(verdict) : verdict;
 }
 
-bool AnyRunning(const Evidence& evidence) {
-  return std::any_of(evidence.ranks.begin(), evidence.ranks.end(),
-                     [](const RankRecord& record) { return record.ending == Ending::kRunning; });
+// Whether a rank was still at work, and not waiting for one that had ended.
+bool AnyBusy(const Evidence& evidence) {
+  for (int rank = 0; rank < std::ssize(evidence.ranks); ++rank) {
+    if (evidence.ranks[rank].ending == Ending::kRunning && !FindUnmatched(evidence.ranks, rank))
+      return true;
+  }
+  return false;
+}
+
+bool RefusedWhereItMay(const Plan& plan, const RankRecord& reference) {
+  const auto last = std::find_if(plan.reference.rbegin(), plan.reference.rend(),
+                                 [&](const Step& step) { return Label(step) == plan.refusable; });
+  return reference.ending == Ending::kRaised &&
+         reference.steps_begun == plan.reference.rend() - last;
+}
+
+// The check whose expected report is the property's result.
+const Check& ResultCheck(const Plan& plan, const Property& property) {
+  const auto is_result = [&](const Check& check) { return check.expected == property.result; };
+  return *std::find_if(plan.checks.begin(), plan.checks.end(), is_result);
+}
+
+Verdict AcceptedThoughDeclared(const Plan& plan) {
+  if (plan.refusable == "load") {
+    return Verdict::Of(Outcome::kBroken,
+                       "one device accepts a checkpoint that the subject says it refuses");
+  }
+  const std::string text = "accepts parameters that the subject says it refuses";
+  return OnSingleDevice(Verdict::Of(
+      {.kind = Kind::kAccepted, .message = "one device " + text, .lines = {{"one device", text}}}));
 }
 
 bool DeclaresRefusal(const RankRecord& reference) {
@@ -86,7 +117,7 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
       return Verdict::Of(Outcome::kNotRun, "the subject's where excludes the parameters");
     }
   }
-  Steps steps = BuildSteps(build, false, control);
+  Steps steps = BuildSteps(build, !executor_.HasValues(), control);
   steps.push_back({"describe"});
   const Evidence evidence = perform(steps);
   if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
@@ -108,6 +139,9 @@ std::shared_ptr<const Inventory> Trial::Inventoried(const Build& build) {
 }
 
 std::optional<std::string> Trial::Screen(const Setting& setting) {
+  if (!setting.values && !FindProperty(setting.test_case.property).basic) {
+    return setting.test_case.property + " compares values, which fake ranks do not have";
+  }
   for (const Stack& stack : setting.test_case.stacks) {
     if (!stack.path.empty() && !Contains(setting.model.wrappable, stack.path)) {
       return fmt::format("the model has no module '{}' to wrap", stack.path);
@@ -133,8 +167,12 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
       return attempt;
     }
   }
-  const Setting setting{subject_, test_case, *std::get<InventoryPointer>(model),
-                        *std::get<InventoryPointer>(saved), options.control};
+  const Setting setting{subject_,
+                        test_case,
+                        *std::get<InventoryPointer>(model),
+                        *std::get<InventoryPointer>(saved),
+                        options.control,
+                        executor_.HasValues()};
   if (const auto reason = options.reference_only ? std::nullopt : Screen(setting)) {
     attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
   } else {
@@ -143,58 +181,99 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
   return attempt;
 }
 
-void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt) {
+bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& options,
+                               Attempt& attempt) {
   const Property& property = FindProperty(setting.test_case.property);
-  Plan& plan = attempt.plan = property.plan(setting);
+  Plan& plan = attempt.plan;
   Verdict& verdict = attempt.verdict;
   std::vector<ToleranceRule> rules = rules_;
   if (options.golden != nullptr) {
     plan.source = options.golden->source;
     rules.insert(rules.end(), options.golden->tolerances.begin(), options.golden->tolerances.end());
   }
-
-  attempt.reference = executor_.Perform(
-      subject_.name, kSingleDevice, plan.reference,
-      options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source, options.fresh);
+  attempt.reference = {.ranks = {{.ending = Ending::kFinished}}};
+  if (!plan.reference.empty()) {
+    attempt.reference = executor_.Perform(
+        subject_.name, kSingleDevice, plan.reference,
+        options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source,
+        options.fresh);
+  }
   RankRecord& reference = attempt.reference.ranks.front();
   const bool declared = DeclaresRefusal(reference);
-  const bool refused = reference.ending == Ending::kRaised && reference.step == "load";
+  const bool refused = RefusedWhereItMay(plan, reference);
   if (refused && options.golden != nullptr) {
     verdict = OnSingleDevice(JudgeEnding(attempt.reference));
     verdict.finding.lines.front().label = Who({kOneDevice});
   } else if (reference.ending != Ending::kFinished && !refused) {
     verdict = JudgeSingleDevice(attempt.reference);
   } else if (declared && !refused) {
-    verdict = Verdict::Of(Outcome::kBroken,
-                          "one device accepts a checkpoint that the subject says it refuses");
+    verdict = AcceptedThoughDeclared(plan);
   } else if (!refused && !property.result.empty()) {
     Report& result = reference.reports.at(property.result);
-    if (options.golden != nullptr) verdict = AdoptGolden(*options.golden, rules, result);
-    attempt.tolerances = ChooseTolerances(result, plan.source, rules);
+    const Check& check = ResultCheck(plan, property);
+    if (options.golden != nullptr) verdict = AdoptGolden(*options.golden, check, rules, result);
+    attempt.tolerances = CheckTolerances(check, result, plan.source, rules);
   } else if (refused && options.reference_only) {
     verdict = declared ? Verdict::Of(Outcome::kNotRun, "the subject refuses the checkpoint")
                        : JudgeSingleDevice(attempt.reference);
   }
-  if (!verdict.agrees() || options.reference_only) return;
-
-  attempt.sharded = executor_.Perform(subject_.name, setting.test_case.world, plan.sharded,
-                                      plan.source, options.fresh);
-  if (refused && !options.fresh && AnyRunning(attempt.sharded)) {
-    // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
-    attempt.sharded =
-        executor_.Perform(subject_.name, setting.test_case.world, plan.sharded, plan.source, true);
+  for (const Check& check : plan.checks) {
+    const Report* expected =
+        check.form == Check::Form::kUnchanged ? nullptr : reference.Find(check.expected);
+    attempt.check_tolerances.push_back(expected == nullptr ? Tolerances()
+                                       : check.expected == property.result
+                                           ? attempt.tolerances
+                                           : CheckTolerances(check, *expected, plan.source, rules));
   }
-  attempt.spread = MeasureSpread(Sightings(attempt.sharded, kShardedReport));
+  return refused;
+}
+
+void Trial::PerformOnRanks(int world, const Steps& steps, bool fresh, bool refusing,
+                           Attempt& attempt) {
+  const auto perform = [&](bool anew) {
+    attempt.sharded = executor_.Perform(subject_.name, world, steps, attempt.plan.source, anew);
+  };
+  perform(fresh);
+  // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
+  if (refusing && !fresh && AnyBusy(attempt.sharded)) perform(true);
+  for (const char* name : {kFilledReport, kShardedReport}) {
+    attempt.spread.Add(MeasureSpread(Sightings(attempt.sharded, name)));
+  }
+}
+
+void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt) {
+  Plan& plan = attempt.plan = FindProperty(setting.test_case.property).plan(setting);
+  if (!setting.values) RemoveValues(setting, plan);
+  fs::path folder;
+  if (plan.keeps_files) {
+    const std::optional<fs::path> made = executor_.CaseFolder();
+    if (!made) {
+      attempt.verdict = Verdict::Of(Outcome::kNotRun,
+                                    "the machines of a cluster share no folder for saved files");
+      return;
+    }
+    folder = *made;
+    for (Steps* steps : {&plan.reference, &plan.saving, &plan.sharded}) {
+      if (!steps->empty())
+        steps->insert(steps->begin(), {"prepare:folder", {{"path", folder.string()}}});
+    }
+  }
+  const bool refused = PerformOnOneDevice(setting, options, attempt);
+  if (!attempt.verdict.agrees() || options.reference_only) return;
+
+  const bool refusing = refused || !plan.may_refuse.empty();
+  Assessment assessment(setting, folder, attempt);
+  if (!plan.saving.empty()) {
+    PerformOnRanks(plan.saving_world, plan.saving, options.fresh, refusing, attempt);
+    if (!assessment.JudgeWorld(plan.saving)) return;
+  }
+  PerformOnRanks(plan.ends_on_one_device ? kSingleDevice : setting.test_case.world, plan.sharded,
+                 options.fresh, refusing, attempt);
   if (refused) {
-    verdict = JudgeRefusal(attempt.reference, attempt.sharded, declared);
-  } else if (attempt.sharded.end != Evidence::End::kFinished) {
-    verdict = JudgeEnding(attempt.sharded);
+    const bool declared = plan.expects_refusal || DeclaresRefusal(attempt.reference.ranks.front());
+    attempt.verdict = JudgeRefusal(attempt.reference, attempt.sharded, declared);
   } else {
-    std::set<std::string> notes = AllowNarrowedBuffers(kShardedReport, setting.model.live,
-                                                       attempt.sharded, attempt.tolerances);
-    verdict =
-        property.judge(setting, {reference, attempt.sharded, plan.source, attempt.tolerances});
-    verdict.notes.merge(notes);
+    assessment.JudgeWorld(plan.sharded);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "harness/goldens/golden.h"
 #include "harness/judge/spread.h"
 #include "properties/property.h"
+#include "properties/steps.h"
 
 namespace shardcheck {
 
@@ -28,10 +29,15 @@ struct TrialOptions {
 struct Attempt {
   Verdict verdict;
   Plan plan;
+  // For the property's result, and for each of the plan's checks.
   Tolerances tolerances;
+  std::vector<Tolerances> check_tolerances;
+  // The position of the check that gave the verdict, if one did.
+  std::optional<size_t> failed_check;
   Spread spread;
   // Without ranks if that side was not run.
   Evidence reference;
+  // The last world that ran.
   Evidence sharded;
 };
 
@@ -57,6 +63,9 @@ class Trial {
   std::optional<std::string> Screen(const Setting& setting);
   Description DescribeAnew(const Build& build, bool control);
   void Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt);
+  // Returns whether the single device refused.
+  bool PerformOnOneDevice(const Setting& setting, const TrialOptions& options, Attempt& attempt);
+  void PerformOnRanks(int world, const Steps& steps, bool fresh, bool refusing, Attempt& attempt);
 
   Executor& executor_;
   const Subject& subject_;

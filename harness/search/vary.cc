@@ -26,11 +26,14 @@ void AddBuildFields(const Domain& domain, const Case& from, std::vector<Field>& 
   const Point point = domain.PointOf(from);
   for (size_t i = 0; i < point.size(); ++i) {
     const Axis& axis = domain.axes()[i];
+    // Of the hunt's choices, only taking one away says anything.
+    const bool sparse = domain.subject().generated && !axis.space->ordered();
     Field field;
     if (!axis.name.empty()) field.before = axis.name + "=";
     if (axis.of_checkpoint) field.after = " in the checkpoint";
-    const int64_t end = std::min(axis.space->size(), point[i] + kNeighbourhood + 1);
-    for (int64_t index = std::max<int64_t>(0, point[i] - kNeighbourhood); index < end; ++index) {
+    const int64_t end = sparse ? 1 : std::min(axis.space->size(), point[i] + kNeighbourhood + 1);
+    for (int64_t index = sparse ? 0 : std::max<int64_t>(0, point[i] - kNeighbourhood); index < end;
+         ++index) {
       Point moved = point;
       moved[i] = index;
       if (const std::optional<Case> variant = domain.AtPoint(from, moved)) {
@@ -56,9 +59,9 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
   const auto add_lone = [&](const std::string& label, const auto& change) {
     AddVariant(fields.emplace_back(), label, from, change);
   };
-  if (from.route == kOwn && domain.property().loads) {
+  if (from.route == kOwn && domain.property().loads && domain.property().name != "optimizer") {
     add_lone("PyTorch's own loader", [](Case& c) { c.route = "state_dict"; });
-  } else if (from.route == kOwn) {
+  } else if (from.route == kOwn && !domain.property().loads) {
     add_lone("PyTorch's own save", [](Case& c) { c.route = "full"; });
   }
   for (const auto& fewer : WithoutOneRecipe(from)) {
@@ -72,7 +75,15 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
     AddVariant(shard, name, from, [&](Case& c) { c = WithShard(from, name).value_or(from); });
   }
   fields.push_back(shard);
+  for (const auto& chosen : from.options) {
+    const std::string& name = chosen.first;
+    add_lone(name + "=" + MakeOption(name).values.front(), [&](Case& c) { c.options.erase(name); });
+  }
   AddBuildFields(domain, from, fields);
+  for (Field& field : fields) {
+    for (auto& variant : field.variants)
+      variant.second = domain.Normalized(std::move(variant.second));
+  }
   return fields;
 }
 

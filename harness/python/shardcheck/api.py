@@ -24,6 +24,11 @@ class Changing:
 
 
 @dataclasses.dataclass(frozen=True)
+class Invariant:
+    space: Any
+
+
+@dataclasses.dataclass(frozen=True)
 class Tolerance:
     keys: str
     dtype: Any
@@ -55,7 +60,7 @@ def choice(*options: Any) -> Choice:
     """One of `options`. Failures shrink towards the first."""
     if not options:
         raise ValueError("choice() needs at least one option")
-    if any(isinstance(option, (Ints, Choice, Changing)) for option in options):
+    if any(isinstance(option, (Ints, Choice, Changing, Invariant)) for option in options):
         raise TypeError("choice() takes values, not other spaces")
     return Choice(options)
 
@@ -67,9 +72,30 @@ def changing(space: Ints | Choice) -> Changing:
     return Changing(space)
 
 
+def invariant(space: Ints | Choice) -> Invariant:
+    """In `output`, every value of `space` must give the outputs that its first value gives."""
+    if not isinstance(space, (Ints, Choice)):
+        raise TypeError(f"invariant() needs ints(...) or choice(...), not {space!r}")
+    return Invariant(space)
+
+
 def tolerance(keys: str = "*", *, dtype: Any = None, rtol: float = 0, atol: float = 0) -> Tolerance:
     """Allows |actual - expected| <= atol + rtol * |expected| for keys that match a glob."""
     return Tolerance(keys, dtype, float(rtol), float(atol))
+
+
+OPTIONAL_HOOKS = (
+    "reference",
+    "where",
+    "refuses",
+    "save_optimizer",
+    "load_optimizer",
+    "save_adapters",
+    "write",
+    "read",
+    "read_plain",
+    "outputs",
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,15 +115,28 @@ class Subject:
     where: Callable[..., bool] | None = None
     refuses: Callable[..., bool] | None = None
     tolerances: Sequence[Tolerance] = ()
+    strict: bool | None = None
+    load_optimizer: Callable[..., Any] | None = None
+    save_adapters: Callable[..., Any] | None = None
+    write: Callable[..., Any] | None = None
+    read: Callable[..., Any] | None = None
+    read_plain: Callable[..., Any] | None = None
+    reshards: bool = True
+    outputs: Callable[..., Any] | None = None
+    properties: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.build):
             raise TypeError("subject() decorates a function; its other arguments are keywords")
         if not isinstance(self.params, Mapping):
             raise TypeError("params must map names to constants or spaces")
-        for hook in ("save_optimizer", "reference", "where", "refuses"):
+        for hook in OPTIONAL_HOOKS:
             if getattr(self, hook) is not None and not callable(getattr(self, hook)):
                 raise TypeError(f"{hook} must be a function")
+        if self.strict not in (None, True, False) or self.reshards not in (True, False):
+            raise TypeError("strict and reshards take True or False")
+        if (self.write is None) != (self.read is None) or (self.read_plain and not self.write):
+            raise TypeError("write and read go together, and read_plain needs both")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.build(*args, **kwargs)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from .api import Changing, Choice, Ints, Subject
+from .api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, Subject
 
 # The users' files that this process has run.
 imported_modules: list[ModuleType] = []
@@ -79,7 +79,7 @@ def resolve_params(subject: Subject, params: Mapping[str, Any]) -> dict[str, Any
     """
     resolved = dict(params)
     for name, space in subject.params.items():
-        space = space.space if isinstance(space, Changing) else space
+        space = space.space if isinstance(space, (Changing, Invariant)) else space
         if not isinstance(space, Ints):
             for spelled, option in options_by_spelling(space):
                 if name in params and spelled == params[name]:
@@ -90,6 +90,8 @@ def resolve_params(subject: Subject, params: Mapping[str, Any]) -> dict[str, Any
 def describe_space(space: Any) -> dict[str, Any]:
     if isinstance(space, Changing):
         return {**describe_space(space.space), "changing": True}
+    if isinstance(space, Invariant):
+        return {**describe_space(space.space), "invariant": True}
     if isinstance(space, Ints):
         return {"low": space.low, "high": space.high}
     return {"options": [spelled for spelled, _ in options_by_spelling(space)]}
@@ -113,5 +115,9 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "own_save_optimizer": subject.save_optimizer is not None,
         "own_reference": subject.reference is not None,
         "has_where": subject.where is not None,
+        "hooks": [name for name in OPTIONAL_HOOKS if getattr(subject, name) is not None],
+        "strict": subject.strict,
+        "reshards": subject.reshards,
+        "properties": spelling(subject.properties),
         "tolerances": [spelling(vars(rule)) for rule in subject.tolerances],
     }

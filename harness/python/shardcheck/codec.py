@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from .holdings import Holding
-from .steps import Report
+from .holdings import Holding, spell_value
+from .run import Report
 
 
 def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[str, torch.Tensor]:
@@ -37,7 +37,9 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
     """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
     entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
     if holding.role == "object":
-        return entry
+        return {**entry, "text": spell_value(holding.value)}
+    if holding.subclass:
+        entry.update(subclass=holding.subclass, granule=holding.granule)
     if not layouts or layouts[-1] != holding.layout:
         layouts.append(holding.layout)
     local = holding.local
@@ -53,7 +55,7 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
             meta=local.is_meta,
             contiguous=holding.is_contiguous(),
             trainable=holding.value.requires_grad,
-            address=0 if local.is_meta or local.numel() == 0 else local.data_ptr(),
+            address=holding.address(),
         )
     return entry
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -31,12 +32,36 @@ FullyShardedDataParallel = first_found("FullyShardedDataParallel", "torch.distri
 checkpoint_wrapper = first_found("checkpoint_wrapper", _CHECKPOINT_MODULE)
 ActivationWrapper = first_found("ActivationWrapper", _CHECKPOINT_MODULE)
 OptimizedModule = first_found("OptimizedModule", "torch._dynamo.eval_frame")
+Replicate = first_found("Replicate", *_TENSOR_MODULES)
+Shard = first_found("Shard", *_TENSOR_MODULES)
+apply_activation_checkpointing = first_found("apply_activation_checkpointing", _CHECKPOINT_MODULE)
+fsdp1_api: Any = importlib.import_module("torch.distributed.fsdp")
+tensor_parallel: Any = importlib.import_module("torch.distributed.tensor.parallel")
+dcp: Any = importlib.import_module("torch.distributed.checkpoint")
 state_api: Any = importlib.import_module("torch.distributed.checkpoint.state_dict")
 
 try:
     FSDPModule = first_found("FSDPModule", *_FSDP2_MODULES)
 except ImportError:
     FSDPModule = first_found("FSDP", "torch.distributed._composable.fsdp")
+
+try:
+    Partial = first_found("Partial", *_TENSOR_MODULES)
+except ImportError:
+    Partial = first_found("_Partial", "torch.distributed._tensor.placement_types")
+
+
+@contextlib.contextmanager
+def cuda_calls_allowed() -> Iterator[None]:
+    """FSDP1's first releases synchronise CUDA when they gather an optimizer, even on the CPU."""
+    cuda: Any = torch.cuda
+    before = cuda.synchronize, cuda.memory_summary
+    if not cuda.is_initialized():
+        cuda.synchronize = cuda.memory_summary = lambda *_, **__: ""
+    try:
+        yield
+    finally:
+        cuda.synchronize, cuda.memory_summary = before
 
 
 def describe_placement(placement: Any) -> dict[str, Any]:

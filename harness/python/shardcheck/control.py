@@ -12,6 +12,7 @@ from torch import nn
 from .api import Context
 from .compat import DTensor
 from .recipes import RECIPES, apply_stacks
+from .subclasses import dense_values, is_dense
 from .tree import Node
 
 
@@ -36,7 +37,9 @@ def plain_copy(module: nn.Module, copies: dict[int, Any]) -> Any:
     plain = copies[id(module)] = PlainModuleWithExtraState() if has_extra else PlainModule()
     for name, parameter in module._parameters.items():
         if parameter is not None:
-            fresh = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
+            values = None if is_dense(parameter) else dense_values(parameter)
+            values = parameter.detach().clone() if values is None else values
+            fresh = nn.Parameter(values, parameter.requires_grad)
             plain._parameters[name] = copies.setdefault(id(parameter), fresh)
     for name, buffer in module._buffers.items():
         if buffer is not None:

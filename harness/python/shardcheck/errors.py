@@ -7,12 +7,19 @@ from typing import Any
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
-    frames = [
-        {"file": frame.filename, "line": frame.lineno or 0, "function": frame.name}
-        for frame in traceback.extract_tb(error.__traceback__)
-    ]
+    stack = list(traceback.extract_tb(error.__traceback__))
     try:
         text = str(error)
+        # Distributed Checkpoint raises one type from one place, with each rank's cause inside.
+        if type(error).__name__ == "CheckpointException":
+            failures = error.failures  # type: ignore[attr-defined]
+            cause, cause_stack = failures[min(failures)]
+            text = f"{type(cause).__name__}: {cause} (on ranks {sorted(failures)})"
+            stack += cause_stack
     except Exception:
         text = "<its __str__ raised>"
+    frames = [
+        {"file": frame.filename, "line": frame.lineno or 0, "function": frame.name}
+        for frame in stack
+    ]
     return {"type": type(error).__name__, "text": text, "frames": frames}

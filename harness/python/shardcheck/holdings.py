@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
+import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,6 +20,7 @@ from .compat import (
     has_own_shard_order,
     shard_order,
 )
+from .subclasses import dense_values, granule_of, is_dense, unread_parts
 from .tree import Node, join
 
 
@@ -33,6 +36,22 @@ class Holding:
     layout: dict[str, Any] = dataclasses.field(default_factory=lambda: {"kind": "whole"})
     # This rank's elements, sharing storage with `value`. None where they cannot be read.
     local: torch.Tensor | None = None
+    # The class that stores the elements, if it is no dense tensor. `local` is then a copy.
+    subclass: str = ""
+    # How many elements of a quantised tensor must stay together.
+    granule: int = 0
+    # Where FSDP1 has taken the parameter: the tensor that an optimizer sees, and the offset in it.
+    owner: Any = None
+    offset: int = 0
+
+    def address(self) -> int:
+        """Of its data, which tied keys share. 0 if it has none."""
+        local = self.local
+        return (
+            0
+            if local is None or local.is_meta or self.subclass
+            else local.data_ptr() * bool(local.numel())
+        )
 
     def is_contiguous(self) -> bool:
         """A DTensor has strides of its own, and can keep bad ones round a dense shard."""
@@ -40,10 +59,25 @@ class Holding:
         return whole and self.local is not None and self.local.is_contiguous()
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether its bytes are its values. A subclass that handles dispatch may store anything."""
-    own_dispatch = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return not (own_dispatch or tensor.layout != torch.strided or tensor.is_quantized)
+def spell_value(value: Any) -> str:
+    """Text that is equal in two processes if the values and their types are."""
+    if isinstance(value, Mapping):
+        items = sorted(f"{spell_value(key)}: {spell_value(item)}" for key, item in value.items())
+        text = "{" + ", ".join(items) + "}"
+    elif isinstance(value, (set, frozenset)):
+        text = "{" + ", ".join(sorted(map(spell_value, value))) + "}"
+    elif isinstance(value, (list, tuple)):
+        # Nothing that reads an optimizer's settings tells the two apart.
+        text = "[" + ", ".join(map(spell_value, value)) + "]"
+    elif isinstance(value, torch.Tensor):
+        readable = is_dense(value) and not value.is_meta
+        text = f"tensor({value.tolist() if readable else tuple(value.shape)}, {value.dtype})"
+    else:
+        text = repr(value.getvalue() if isinstance(value, io.BytesIO) else value)
+        text = type(value).__name__ if " at 0x" in text else text
+    if len(text) <= 400:
+        return text
+    return f"{text[:360]}... #{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
 
 
 @functools.lru_cache(16)
@@ -77,10 +111,34 @@ def hold(key: str, role: str, value: Any) -> Holding:
     elif hasattr(tensor, "trigger_wait"):
         holding.local = tensor.trigger_wait()
     assert holding.local is not None
-    if isinstance(holding.local, ShardedTensor) or not is_dense(holding.local):
-        what = f"a {type(holding.local).__name__} that is not a dense tensor"
-        holding.layout, holding.local = {"kind": "unknown", "what": what}, None
+    stored = holding.local
+    if isinstance(stored, ShardedTensor) or not is_dense(stored):
+        holding.subclass, holding.granule = type(stored).__name__, granule_of(stored)
+        holding.local = None if isinstance(stored, ShardedTensor) else dense_values(stored)
+    if holding.local is None:
+        what = f"a {holding.subclass}, whose values cannot be read; it was not checked"
+        holding.layout = {"kind": "unknown", "what": what}
     return holding
+
+
+def part_holdings(outer: Holding) -> list[Holding]:
+    """The inner tensors of a subclass that its values do not account for."""
+    if not outer.subclass or outer.local is None:
+        return []
+    stored = outer.value._local_tensor if isinstance(outer.value, DTensor) else outer.value
+    by_rows = all(place.get("dim", 0) == 0 for place in outer.layout.get("placements", ()))
+    parts = []
+    for name, inner in unread_parts(stored).items():
+        part = hold(f"{outer.key}/{name}", "transient", inner)
+        if outer.local.shape == inner.shape:
+            part.shape, part.layout = outer.shape, outer.layout
+        elif by_rows and inner.dim() > 0 and inner.shape[:1] == outer.local.shape[:1]:
+            part.shape, part.layout = (outer.shape[0], *inner.shape[1:]), outer.layout
+        elif tuple(outer.local.shape) != outer.shape and inner.numel() != 1:
+            what = f"a part of a sharded {outer.subclass} that cannot be placed; it was not checked"
+            part.layout, part.local = {"kind": "unknown", "what": what}, None
+        parts.append(part)
+    return parts
 
 
 def flat_holdings(model: nn.Module) -> dict[int, dict[str, Holding]]:
@@ -102,6 +160,9 @@ def flat_holdings(model: nn.Module) -> dict[int, dict[str, Holding]]:
                 local = live
             layout = {"kind": "flat", "start": start}
             holding = Holding("", "parameter", local, tuple(shape), layout, local)
+            holding.owner = live if unit._use_orig_params else flat
+            if part.in_shard and not unit._use_orig_params:
+                holding.offset = part.offset_in_shard
             found.setdefault(id(info.module), {})[info.param_name] = holding
         for shared in flat._shared_param_infos:
             primary = found[id(shared.prim_module)][shared.prim_param_name]
@@ -126,7 +187,7 @@ def live_holdings(model: nn.Module, nodes: Iterable[Node]) -> list[Holding]:
             role = "transient" if name in module._non_persistent_buffers_set else "buffer"
             if buffer is not None:
                 holdings.append(hold(join(node.path, name), role, buffer))
-    return holdings
+    return holdings + [part for holding in holdings for part in part_holdings(holding)]
 
 
 def narrowed_buffers(model: nn.Module, holdings: Iterable[Holding]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import importlib
 import os
 import pathlib
 
@@ -28,7 +29,11 @@ def join_world(
     if gpu >= 0:
         device = torch.device("cuda", gpu)
         torch.cuda.set_device(device)
-    if backend:
+    if backend == "fake":
+        fake = importlib.import_module("torch.testing._internal.distributed.fake_pg")
+        dist.init_process_group("fake", store=fake.FakeStore(), rank=rank, world_size=world)
+        device, mesh = torch.device("meta"), init_device_mesh("cpu", (world,))
+    elif backend:
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(gpu if gpu >= 0 else rank))
         os.environ.update(WORLD_SIZE=str(world))
         path = os.path.join(folder, "store")

@@ -20,19 +20,17 @@ from .errors import describe_error
 from .joining import join_world
 from .ledger import start_ledger
 from .probes import describe_environment, probe
-from .steps import STEPS, Report, Run
+from .run import Report, Run
+from .settings import torch_settings
+from .steps import STEPS
 from .wire import Wire
 
 
 def global_state() -> list[Any]:
     """Settings that one case could leave changed for the next."""
     return [
-        str(torch.get_default_dtype()),
-        str(torch.empty(0).device),
-        torch.is_grad_enabled(),
-        torch.are_deterministic_algorithms_enabled(),
+        str(torch_settings()),
         dist.is_initialized() and id(dist.group.WORLD),
-        os.getcwd(),
         hash(frozenset(getattr(os.environ, "_data", os.environ).items())),
     ]
 
@@ -68,7 +66,7 @@ class Rank:
     ) -> None:
         self.subjects()
         self.ctx = join_world(rank, world, backend, gpu, folder, store)
-        if backend:
+        if backend not in ("", "fake"):
             start_ledger(self.wire.send)
 
     def introduce(self, _: bytearray) -> None:
@@ -87,5 +85,5 @@ class Rank:
         tensors = decode_tensors(source, blob)
         run = Run(self.subjects()[subject], self.ctx, tensors, self.report)
         for name, arguments in steps:
-            self.wire.send({"event": "step", "name": name})
+            self.wire.send({"event": "step", "name": name.partition(":")[0]})
             STEPS[name](run, **arguments)

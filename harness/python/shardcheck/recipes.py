@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,18 @@ import torch
 from torch import nn
 
 from .api import Context
-from .compat import FSDPModule, FullyShardedDataParallel, checkpoint_wrapper, fully_shard
+from .compat import (
+    FSDPModule,
+    FullyShardedDataParallel,
+    Partial,
+    Replicate,
+    Shard,
+    apply_activation_checkpointing,
+    checkpoint_wrapper,
+    fsdp1_api,
+    fully_shard,
+)
+from .meshes import grid_mesh, parallelize_layers, place_parameters
 
 COLLECTIONS = (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
 
@@ -49,6 +61,29 @@ def fsdp2(model: nn.Module, ctx: Context) -> nn.Module:
     return model
 
 
+def hsdp(model: nn.Module, ctx: Context) -> nn.Module:
+    return fsdp2(model, dataclasses.replace(ctx, mesh=grid_mesh(ctx, "replicate", "shard")))
+
+
+def tp(model: nn.Module, ctx: Context) -> nn.Module:
+    return parallelize_layers(model, ctx.mesh)
+
+
+def fsdp2_tp(model: nn.Module, ctx: Context) -> nn.Module:
+    mesh = grid_mesh(ctx, "dp", "tp")
+    return fsdp2(parallelize_layers(model, mesh["tp"]), dataclasses.replace(ctx, mesh=mesh["dp"]))
+
+
+def placed(*placements: Any) -> Callable[[nn.Module, Context], nn.Module]:
+    """A recipe that makes every parameter a bare DTensor."""
+
+    def place(model: nn.Module, ctx: Context) -> nn.Module:
+        mesh = ctx.mesh if len(placements) == 1 else grid_mesh(ctx, "rows", "columns")
+        return place_parameters(materialize(model, ctx), mesh, placements)
+
+    return place
+
+
 def fsdp1(model: nn.Module, ctx: Context, use_orig_params: bool = False) -> nn.Module:
     wrapped: nn.Module = FullyShardedDataParallel(
         materialize(model, ctx), device_id=ctx.device, use_orig_params=use_orig_params
@@ -58,6 +93,17 @@ def fsdp1(model: nn.Module, ctx: Context, use_orig_params: bool = False) -> nn.M
 
 def fsdp1_orig_params(model: nn.Module, ctx: Context) -> nn.Module:
     return fsdp1(model, ctx, use_orig_params=True)
+
+
+def fsdp1_hybrid(model: nn.Module, ctx: Context) -> nn.Module:
+    wrapped: nn.Module = FullyShardedDataParallel(
+        materialize(model, ctx),
+        device_id=ctx.device,
+        use_orig_params=True,
+        sharding_strategy=fsdp1_api.ShardingStrategy.HYBRID_SHARD,
+        device_mesh=grid_mesh(ctx, "replicate", "shard"),
+    )
+    return wrapped
 
 
 def ddp(model: nn.Module, ctx: Context) -> nn.Module:
@@ -81,15 +127,34 @@ RECIPES: dict[str, Callable[[nn.Module, Context], nn.Module]] = {
     "fsdp1": fsdp1,
     "fsdp1_orig_params": fsdp1_orig_params,
     "ddp": ddp,
+    "hsdp": hsdp,
+    "tp": tp,
+    "fsdp2_tp": fsdp2_tp,
+    "fsdp1_hybrid": fsdp1_hybrid,
+    "dtensor": placed(Shard(0)),
+    "dtensor_columns": placed(Shard(-1)),
+    "dtensor_grid": placed(Shard(0), Shard(-1)),
+    "dtensor_replicated": placed(Replicate()),
+    "dtensor_partial": placed(Partial()),
+    "unsharded": lambda model, ctx: model,
     "checkpoint": checkpoint,
     "compile": compiled,
 }
 
 
-def apply_stacks(model: nn.Module, ctx: Context, stacks: Sequence[Sequence[Any]]) -> nn.Module:
-    """Applies (path, recipes) pairs in order: children before parents, inner recipes first."""
+def apply_stacks(
+    model: nn.Module, ctx: Context, stacks: Sequence[Sequence[Any]], checkpoint_last: bool = False
+) -> nn.Module:
+    """Applies (path, recipes) pairs in order: children before parents, inner recipes first.
+
+    With `checkpoint_last`, an innermost checkpoint wrapper is put in after all the rest.
+    """
+    late = []
     for path, recipes in stacks:
         module = model.get_submodule(path)
+        if checkpoint_last and path and recipes[0] == "checkpoint":
+            late.append(module)
+            recipes = recipes[1:]
         for recipe in recipes:
             module = RECIPES[recipe](module, ctx)
         if path:
@@ -97,4 +162,6 @@ def apply_stacks(model: nn.Module, ctx: Context, stacks: Sequence[Sequence[Any]]
             model.get_submodule(parent)._modules[name] = module
         else:
             model = module
+    if late:
+        apply_activation_checkpointing(model, check_fn=lambda module: module in late)
     return model

@@ -9,14 +9,30 @@ import torch
 from torch import nn
 
 from .api import Context
-from .compat import DTensor, ShardedTensor, distribute_tensor, state_api
+from .compat import DTensor, ShardedTensor, cuda_calls_allowed, state_api
+from .meshes import on_mesh
 from .tree import respell, walk
+
+# The StateDictOptions that make each route.
+ROUTE_FLAGS: dict[str, dict[str, bool]] = {
+    "sharded": {},
+    "full": {"full_state_dict": True},
+    "broadcast": {"full_state_dict": True, "broadcast_from_rank0": True},
+    "rank0": {"full_state_dict": True, "cpu_offload": True},
+}
+
+
+def route_options(route: str, **flags: Any) -> Any:
+    return state_api.StateDictOptions(**{**ROUTE_FLAGS[route], **flags})
 
 
 def shard_like(value: Any, held: Any, ctx: Context) -> Any:
     """This rank's part of a full `value`, laid out as `held` is but at its own size."""
     if isinstance(held, DTensor):
-        return distribute_tensor(value.to(ctx.device), held.device_mesh, held.placements)
+        if value.shape == held.shape and held._local_tensor.numel() == 0:
+            # FSDP2 has a shape of its own for an empty shard.
+            return held.to(value.dtype, copy=True)
+        return on_mesh(value.to(ctx.device), held.device_mesh, held.placements)
     if isinstance(held, ShardedTensor):
         # Its shards are copies: FSDP1 takes them in only when the dict is loaded.
         for shard in held.local_shards():
@@ -27,72 +43,51 @@ def shard_like(value: Any, held: Any, ctx: Context) -> Any:
     return value
 
 
-def load_state_dict(
-    model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True
-) -> None:
-    """The model's own method, given DTensors where it holds them and keys as it spells them."""
-    paths = {node.path: node.wrapped_path for node in walk(model, {})}
-    held = model.state_dict()
-    state = {respell(key, paths): value for key, value in state.items()}
-    state = {key: shard_like(value, held.get(key), ctx) for key, value in state.items()}
-    model.load_state_dict(state, strict=strict)
+def state_for(route: str, model: nn.Module, state: dict[str, Any], ctx: Context) -> dict[str, Any]:
+    """What a caller of `route` makes of a full state under the plain model's keys."""
+    if route == "full" or route == "broadcast":
+        return state if route == "full" or ctx.rank == 0 else {}
+    if route == "state_dict":
+        paths = {node.path: node.wrapped_path for node in walk(model, {})}
+        state = {respell(key, paths): value for key, value in state.items()}
+    held = model.state_dict() if route == "state_dict" else state_api.get_model_state_dict(model)
+    return {key: shard_like(value, held.get(key), ctx) for key, value in state.items()}
 
 
-def load_sharded(
-    model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True
-) -> None:
-    held = state_api.get_model_state_dict(model)
-    state = {key: shard_like(value, held.get(key), ctx) for key, value in state.items()}
-    state_api.set_model_state_dict(model, state, options=state_api.StateDictOptions(strict=strict))
-
-
-def load_full(model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True) -> None:
-    options = state_api.StateDictOptions(full_state_dict=True, strict=strict)
-    state_api.set_model_state_dict(model, state, options=options)
-
-
-def load_broadcast(
-    model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True
-) -> None:
-    options = state_api.StateDictOptions(
-        full_state_dict=True, broadcast_from_rank0=True, strict=strict
-    )
-    state_api.set_model_state_dict(model, state if ctx.rank == 0 else {}, options=options)
-
-
-def save_state_dict(model: nn.Module, ctx: Context) -> Any:
+def load_by(route: str, model: nn.Module, state: dict[str, Any], **flags: Any) -> Any:
+    """Takes what `state_for` gives. Returns the missing and the unexpected keys."""
+    if route != "state_dict":
+        return state_api.set_model_state_dict(model, state, options=route_options(route, **flags))
+    result = model.load_state_dict(state, strict=flags.get("strict", True))
     paths = {node.wrapped_path: node.path for node in walk(model, {})}
-    return {respell(key, paths): value for key, value in model.state_dict().items()}
+    return type(result)(*([respell(key, paths) for key in keys] for keys in result))
 
 
-def save_sharded(model: nn.Module, ctx: Context) -> Any:
-    return state_api.get_model_state_dict(model)
+def save_by(route: str, model: nn.Module, submodule: Any = None, **flags: Any) -> Any:
+    if route == "state_dict":
+        paths = {node.wrapped_path: node.path for node in walk(model, {})}
+        return {respell(key, paths): value for key, value in model.state_dict().items()}
+    only = {} if submodule is None else {"submodules": {submodule}}
+    return state_api.get_model_state_dict(model, options=route_options(route, **flags), **only)
 
 
-def save_full(model: nn.Module, ctx: Context) -> Any:
-    options = state_api.StateDictOptions(full_state_dict=True)
-    return state_api.get_model_state_dict(model, options=options)
+def load_hook(route: str) -> Callable[..., None]:
+    def load(model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True) -> None:
+        load_by(route, model, state_for(route, model, state, ctx), strict=strict)
+
+    return load
 
 
-def save_rank0(model: nn.Module, ctx: Context) -> Any:
-    options = state_api.StateDictOptions(full_state_dict=True, cpu_offload=True)
-    return state_api.get_model_state_dict(model, options=options)
+def save_hook(route: str) -> Callable[[nn.Module, Context], Any]:
+    return lambda model, ctx: save_by(route, model)
 
 
 def save_optimizer(model: nn.Module, optimizer: torch.optim.Optimizer, ctx: Context) -> Any:
-    return state_api.get_optimizer_state_dict(model, optimizer)
+    with cuda_calls_allowed():
+        return state_api.get_optimizer_state_dict(model, optimizer)
 
 
-LOAD_ROUTES: dict[str, Callable[..., None]] = {
-    "state_dict": load_state_dict,
-    "sharded": load_sharded,
-    "full": load_full,
-    "broadcast": load_broadcast,
-}
-
-SAVE_ROUTES: dict[str, Callable[[nn.Module, Context], Any]] = {
-    "state_dict": save_state_dict,
-    "sharded": save_sharded,
-    "full": save_full,
-    "rank0": save_rank0,
-}
+LOAD_ROUTES = {route: load_hook(route) for route in ("state_dict", "sharded", "full", "broadcast")}
+SAVE_ROUTES = {route: save_hook(route) for route in ("state_dict", "sharded", "full", "rank0")}
+load_state_dict, load_sharded, load_full, load_broadcast = LOAD_ROUTES.values()
+save_state_dict, save_sharded, save_full, save_rank0 = SAVE_ROUTES.values()

@@ -1,0 +1,77 @@
+#include "harness/hunt/traits.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "harness/base/text.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr size_t kGistWordsMax = 8;
+
+std::string Layer(const std::string& recipe) {
+  return Contains(WrapperRecipes(), recipe) ? recipe : "sharding";
+}
+
+void AddStackTraits(const Stacks& stacks, Features& traits) {
+  for (const Stack& outer : stacks) {
+    for (size_t i = 0; i < outer.recipes.size(); ++i) {
+      const std::string layer = Layer(outer.recipes[i]);
+      if (layer != "sharding" || !outer.path.empty())
+        traits.insert(layer == "sharding" ? "units" : layer);
+      for (const Stack& inner : stacks) {
+        const size_t depth = inner.path == outer.path           ? i
+                             : IsWithin(inner.path, outer.path) ? inner.recipes.size()
+                                                                : 0;
+        for (size_t j = 0; j < depth; ++j) {
+          if (Layer(inner.recipes[j]) != layer)
+            traits.insert(layer + ">" + Layer(inner.recipes[j]));
+        }
+      }
+    }
+  }
+}
+
+bool IsPlainWord(const std::string& word) {
+  const auto is_letter = [](char c) { return std::islower(static_cast<unsigned char>(c)) != 0; };
+  return word.size() > 1 && std::isalpha(static_cast<unsigned char>(word[0])) != 0 &&
+         std::all_of(word.begin() + 1, word.end(), is_letter);
+}
+
+}  // namespace
+
+Features Traits(const Case& test_case) {
+  Features traits;
+  for (const auto& [name, value] : test_case.model.params.items()) {
+    if (value.is_string()) traits.insert(name + "=" + value.get<std::string>());
+  }
+  for (const auto& [name, value] : test_case.options) traits.insert(name + "=" + value);
+  if (test_case.property == "refusal") traits.insert("damage=" + Chosen(test_case, "damage"));
+  AddStackTraits(test_case.stacks, traits);
+  if (test_case.meta) traits.insert("meta");
+  if (!test_case.strict) traits.insert("lenient");
+  return traits;
+}
+
+Features Words(const Case& test_case) {
+  Features words = Traits(test_case);
+  words.insert({"property=" + test_case.property, "shard=" + test_case.shard,
+                "route=" + test_case.route, fmt::format("world={}", test_case.world)});
+  return words;
+}
+
+std::string Gist(const Finding& finding) {
+  if (finding.kind != Kind::kRaised) return finding.Signature();
+  // One place can raise for many reasons, and load_state_dict gives its reason on the second line.
+  const Names lines = Split(finding.lines.at(0).text, '\n');
+  const std::string& reason = lines.size() > 1 && lines[0].ends_with(':') ? lines[1] : lines[0];
+  Names words;
+  for (const std::string& word : Split(reason, ' ')) {
+    if (word.find_first_of("'\"`[({.") != std::string::npos && !words.empty()) break;
+    if (IsPlainWord(word) && words.size() < kGistWordsMax) words.push_back(word);
+  }
+  return finding.Signature() + "|" + Join(words, " ");
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/judge/keys.h"
+
+namespace shardcheck {
+
+// Holds each rank's report, bit for bit, to the one that it made `before`. `what` names the thing
+// in the explanation. The values of `inexact` keys are not compared. The caller sets the kind and
+// step.
+std::optional<Finding> CompareWithEarlier(const std::vector<Sighting>& sightings,
+                                          const std::string& what,
+                                          const std::set<std::string>& inexact = {});
+
+}  // namespace shardcheck

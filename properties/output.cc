@@ -1,0 +1,109 @@
+// output: after a load, the model computes what it does on one device, whatever the values of the
+// parameters that the subject calls invariant.
+
+#include <cmath>
+
+#include "properties/property.h"
+#include "properties/steps.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr const char* kOutputs = "outputs";
+constexpr const char* kFirstRun = "outputs of the first run";
+
+// The case's build, with each invariant parameter at its first value.
+Build FirstRun(const Setting& setting) {
+  Build build = setting.test_case.model;
+  for (const Parameter& parameter : setting.subject.params) {
+    if (parameter.invariant) build.params[parameter.name] = parameter.space.At(0);
+  }
+  return build;
+}
+
+// Weights of about the size that training gives, so that activations neither overflow nor saturate.
+// Buffers keep the model's own values, since a variance or an index cannot be just anything.
+State TameSource(const Setting& setting, Names& kept) {
+  State source = setting.Source(setting.model.state);
+  std::erase_if(source, [&](const NamedTensor& entry) {
+    const Holding* live = setting.model.live.Find(entry.key);
+    const bool keeps = (live != nullptr && live->role == Role::kBuffer) ||
+                       Info(entry.tensor.dtype()).family < Family::kFloat;
+    if (keeps) kept.push_back(entry.key);
+    return keeps;
+  });
+  for (NamedTensor& entry : source) {
+    Tensor& tensor = entry.tensor;
+    if (tensor.shape().size() < 2 || tensor.size() == 0) continue;
+    const int64_t inputs = tensor.size() / tensor.shape().front();
+    const double scale = std::exp2(-std::ceil(std::log2(static_cast<double>(inputs)) / 2));
+    for (int64_t i = 0; i < tensor.size(); ++i) tensor.Set(i, tensor.At(i) * scale);
+  }
+  return source;
+}
+
+Plan PlanOutput(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Names kept = setting.model.ObjectKeys();
+  Plan plan{.source = TameSource(setting, kept), .refusable = "outputs"};
+  const Step keep = {"keep_objects", {{"keys", kept}}};
+  const auto run_on_one_device = [&](const Build& build, const char* name) {
+    Append(plan.reference, BuildSteps(build, false, false));
+    Append(plan.reference,
+           {keep, {"load", {{"route", ReferenceRoute(setting)}}}, ReportStep("outputs", name)});
+  };
+  Check check = {.report = kOutputs,
+                 .expected = kOutputs,
+                 .step = "outputs",
+                 .what = kOutputs,
+                 .precision = Check::Precision::kOutput};
+  plan.checks = {check};
+  if (const Build first = FirstRun(setting); first != test_case.model) {
+    plan.reference = {
+        {"declare", {{"params", test_case.model.params}, {"saved_params", first.params}}}};
+    run_on_one_device(first, kFirstRun);
+    check.form = Check::Form::kTwoRuns;
+    check.expected = kFirstRun;
+    check.step = kSingleDeviceStep;
+    check.what = "outputs, against those with each invariant parameter at its first value";
+    plan.checks.insert(plan.checks.begin(), check);
+  }
+  run_on_one_device(test_case.model, kOutputs);
+
+  if (test_case.meta) {
+    plan.sharded = BuildSteps(test_case.model, false, false);
+    plan.sharded.push_back(keep);
+  }
+  const bool materialize = test_case.route != kOwn || IsOn(test_case, "history");
+  Append(plan.sharded, ShardSteps(setting, materialize, test_case.meta ? Steps() : Steps{keep}));
+  plan.sharded.push_back(ObserveStep(kShardedReport, false));
+  // A pass may not survive poisoned buffers. The weights that it gathers are not the source's
+  // anyway.
+  Append(plan.sharded,
+         IsOn(test_case, "history") ? HistorySteps(setting, true) : Steps{PoisonStep(true)});
+  Append(plan.sharded, {LoadStep(test_case), ReportStep("outputs", kOutputs)});
+  return plan;
+}
+
+PropertyOptions OutputOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
+  Option history = MakeOption("history", [](const Case& test_case) { return !test_case.meta; });
+  history.values = {"none", "forward", "inference", "backward"};
+  history.even = true;
+  return HuntOptions(subject, {history});
+}
+
+}  // namespace
+
+Property OutputProperty() {
+  return {
+      .name = "output",
+      .builds_on = {"load"},
+      .result = kOutputs,
+      .needs = "a subject with outputs=",
+      .plan = PlanOutput,
+      .routes =
+          [](const Subject& subject) { return subject.Has("outputs") ? subject.loads : Names(); },
+      .options = OutputOptions};
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,148 @@
+// refusal: a checkpoint that does not fit is refused on every rank, or tolerated, as on one device.
+
+#include <algorithm>
+
+#include "harness/tensor/values.h"
+#include "properties/property.h"
+#include "properties/steps.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr const char* kMisfits = "keys that did not fit";
+
+bool DamagesFile(const Case& test_case) { return Chosen(test_case, "damage").ends_with("_file"); }
+
+bool DamagesShape(const Case& test_case) {
+  return Contains({"longer", "shorter", "extra_dimension"}, Chosen(test_case, "damage"));
+}
+
+// A subject's own load that does not say how strict it is may take a wrong key either way.
+bool MayBeLenient(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  return test_case.route == kOwn && !test_case.strict && !setting.subject.strict;
+}
+
+// The entry to damage. A tied one is passed over, since its partner stands in for it.
+const Holding* Victim(const Setting& setting) {
+  const Report& state = setting.model.state;
+  const std::vector<size_t> ties = state.Ties();
+  std::vector<const Holding*> entries;
+  for (size_t i = 0; i < ties.size(); ++i) {
+    const Holding& entry = state.holdings()[i];
+    const int64_t rows_min = Chosen(setting.test_case, "damage") == "shorter" ? 2 : 1;
+    const bool fits =
+        entry.role != Role::kObject && !entry.shape.empty() && entry.shape[0] >= rows_min;
+    if (fits && std::count(ties.begin(), ties.end(), ties[i]) == 1) entries.push_back(&entry);
+  }
+  if (entries.empty()) return nullptr;
+  const std::string& which = Chosen(setting.test_case, "entry");
+  return entries[which == "first" ? 0 : which == "last" ? entries.size() - 1 : entries.size() / 2];
+}
+
+State DamagedSource(const Setting& setting) {
+  State source = setting.Source(setting.model.state);
+  const std::string& damage = Chosen(setting.test_case, "damage");
+  const Holding& victim = *Victim(setting);
+  const auto entry = std::find_if(source.begin(), source.end(),
+                                  [&](const NamedTensor& e) { return e.key == victim.key; });
+  if (damage == "missing") {
+    source.erase(entry);
+  } else if (damage == "extra") {
+    source.push_back(NamedTensor{victim.key + "_unexpected", entry->tensor, ""});
+  } else if (DamagesShape(setting.test_case)) {
+    Shape shape = victim.shape;
+    shape[0] += damage == "longer" ? 1 : damage == "shorter" ? -1 : 0;
+    if (damage == "extra_dimension") shape.push_back(1);
+    entry->tensor = GenerateValues(setting.test_case.data_seed, victim.key, victim.dtype, shape);
+  }
+  return source;
+}
+
+Steps FileLoadSteps(const Case& test_case) {
+  return {
+      {"prepare:files", {{"damage", DamagesFile(test_case) ? Chosen(test_case, "damage") : ""}}},
+      {"load:dcp", {{"form", "dcp"}, {"extras", Json::object()}}}};
+}
+
+Plan PlanRefusal(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Plan plan{BuildSteps(test_case.model, false, setting.control),
+            ShardSteps(setting, test_case.route != kOwn, KeepObjectsSteps(setting)),
+            DamagedSource(setting)};
+  plan.expects_refusal = true;
+  Append(plan.sharded, {ObserveStep(kShardedReport, false), PoisonStep(true)});
+  if (MayBeLenient(setting)) {
+    plan.sharded.push_back(LoadStep(test_case));
+    plan.may_refuse = "load";
+    plan.note_if_accepted =
+        fmt::format("the subject's load accepts {} key; with strict=True that is a finding",
+                    Chosen(test_case, "damage") == "extra" ? "an extra" : "a missing");
+    return plan;
+  }
+  Append(plan.reference, KeepObjectsSteps(setting));
+  plan.reference.push_back(PoisonStep(false));
+  Step plain = {
+      "load",
+      {{"route", ReferenceRoute(setting)}, {"strict", test_case.strict}, {"name", kMisfits}}};
+  Step load = LoadStep(test_case);
+  load.arguments["name"] = kMisfits;
+  Append(plan.reference, DamagesFile(test_case) ? FileLoadSteps(test_case) : Steps{plain});
+  Append(plan.sharded, IsOn(test_case, "via") ? FileLoadSteps(test_case) : Steps{load});
+  plan.AddToBoth({ObserveStep(kLoadedReport, true)});
+  plan.checks = {{.report = kMisfits,
+                  .expected = kMisfits,
+                  .step = "load",
+                  .what = kMisfits,
+                  .kind = Kind::kKeys},
+                 LoadedCheck()};
+  return plan;
+}
+
+PropertyOptions RefusalOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
+  Option via = MakeOption("via", [](const Case& c) { return c.route == "sharded" && c.strict; });
+  Option damage = MakeOption("damage");
+  if (!Contains(subject.loads, "sharded"))
+    std::erase_if(damage.values, [](const std::string& v) { return v.ends_with("_file"); });
+  via.even = damage.even = true;
+  PropertyOptions options = HuntOptions(subject);
+  options.insert(options.end(), {via, damage, MakeOption("entry")});
+  return options;
+}
+
+std::optional<std::string> RefusalRule(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  const bool files = IsOn(test_case, "via");
+  if (Victim(setting) == nullptr) return "the model has no untied tensor to damage in that way";
+  if (DamagesFile(test_case) && !files) return "only a load from files can meet a damaged one";
+  if (files && Chosen(test_case, "damage") == "extra") {
+    return "Distributed Checkpoint reads only the keys that it is asked for";
+  }
+  if (DamagesShape(test_case) && MayBeLenient(setting)) {
+    return "the subject's load is held only to agree on every rank; strict=True or strict=False "
+           "holds it to one device";
+  }
+  if (!DamagesShape(test_case)) return std::nullopt;
+  if (test_case.route == "sharded" && !files && (UsesFsdp1(test_case) || test_case.shard == kOwn)) {
+    return "a sharded dict of FSDP1 cannot be made with a tensor of another shape";
+  }
+  if ((files || Contains({"full", "broadcast"}, test_case.route)) &&
+      setting.subject.HasChangingSpace()) {
+    return "set_model_state_dict cuts a full tensor to the model's size before any hook sees it";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Property RefusalProperty() {
+  return {.name = "refusal",
+          .draws_lenient = true,
+          .builds_on = {"load"},
+          .needs = "a Python model",
+          .plan = PlanRefusal,
+          .options = RefusalOptions,
+          .rule = RefusalRule};
+}
+
+}  // namespace shardcheck
