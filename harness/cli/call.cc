@@ -20,7 +20,7 @@ std::optional<std::string> SkipReason(const Evidence& evidence) {
 
 void CallOnRanks(const Options& options, Terminal& terminal, RunResult& run) {
   ValidateBackendOptions(options);
-  const fs::path file = ParseTargets(options.targets).at(0).file;
+  const fs::path file = ParseTargets(options).at(0).file;
   const int world = ParseWorlds(options.worlds).back();
   Pool pool(ChoosePython(options.python), file, Seconds(options.timeout_seconds));
   run.environment = pool.introduction().at("environment");

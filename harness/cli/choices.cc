@@ -7,14 +7,19 @@
 
 #include "harness/base/process.h"
 #include "harness/base/text.h"
+#include "harness/gate/named_target.h"
 
 namespace shardcheck {
 
-std::vector<Target> ParseTargets(const std::vector<std::string>& texts) {
+std::vector<Target> ParseTargets(const Options& options) {
   std::vector<Target> targets;
-  for (const std::string& text : texts) {
+  for (const std::string& text : options.targets) {
     const size_t separator = text.rfind("::");
-    const fs::path file = text.substr(0, separator);
+    const std::string source = text.substr(0, separator);
+    const bool named = IsNamedTarget(source, options.targets_folder);
+    const fs::path file = named ? WriteSubjectFile(source, {options.targets_folder, options.out,
+                                                            options.trust_remote_code})
+                                : fs::path(source);
     ReadFile(file);
     if (IsCompiled(file) && access(file.c_str(), X_OK) != 0) {
       throw BadInput(fmt::format(
@@ -32,7 +37,7 @@ std::vector<Target> ParseTargets(const std::vector<std::string>& texts) {
       return fs::equivalent(target.file, file);
     });
     const bool is_new = same == targets.end();
-    if (is_new) same = targets.insert(same, {file, {}});
+    if (is_new) same = targets.insert(same, {file, {}, named});
     if (separator == std::string::npos) {
       same->subjects.clear();
     } else if (is_new || !same->subjects.empty()) {

@@ -14,10 +14,12 @@ struct Target {
   fs::path file;
   // Empty for all of the file's subjects.
   Names subjects;
+  // Whether the driver wrote the file, for a target such as hf:NAME.
+  bool named = false;
 };
 
-// One target for each file, in the order given.
-std::vector<Target> ParseTargets(const std::vector<std::string>& texts);
+// One target for each file, in the order given. Writes the files of those that are only named.
+std::vector<Target> ParseTargets(const Options& options);
 
 // Ascending.
 std::vector<int> ParseWorlds(const std::string& list, const std::string& ranks = "");

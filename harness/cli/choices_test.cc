@@ -17,6 +17,8 @@ std::string BackendWith(int gpus, const std::string& required, const Options& op
   return backend.ranks + " " + backend.device;
 }
 
+std::vector<Target> TargetsOf(const Names& texts) { return ParseTargets({.targets = texts}); }
+
 TEST(ParseWorlds, SortsAndDropsRepeats) {
   EXPECT_EQ(ParseWorlds("4, 2,4"), (Ranks{2, 4}));
   EXPECT_EQ(ParseWorlds(""), (Ranks{1, 2, 3, 4}));
@@ -35,22 +37,22 @@ TEST(ParseProperties, KeepsThoseNamedAndRefusesOthers) {
 TEST(ParseTargets, AWholeFileAbsorbsItsNamedSubjects) {
   const ScratchFolder scratch;
   const std::string file = scratch.path() / "a.py";
-  EXPECT_REFUSED(file, ParseTargets({file}));
+  EXPECT_REFUSED(file, TargetsOf({file}));
   WriteFile(file, "");
-  EXPECT_EQ(ParseTargets({file + "::x", file + "::y", file + "::x"}).at(0).subjects,
+  EXPECT_EQ(TargetsOf({file + "::x", file + "::y", file + "::x"}).at(0).subjects,
             (Names{"x", "y"}));
-  EXPECT_EQ(ParseTargets({file + "::x", file, file + "::y"}).at(0).subjects, Names{});
+  EXPECT_EQ(TargetsOf({file + "::x", file, file + "::y"}).at(0).subjects, Names{});
 }
 
 TEST(ParseTargets, AnyOtherFileMustBeAProgramAndNeedsARunOfItsOwn) {
   const ScratchFolder scratch;
   const std::string program = scratch.path() / "subjects";
   WriteFile(program, "");
-  EXPECT_REFUSED("or an executable", ParseTargets({program}));
+  EXPECT_REFUSED("or an executable", TargetsOf({program}));
   fs::permissions(program, fs::perms::owner_all);
-  EXPECT_EQ(ParseTargets({program + "::x"}).at(0).file, program);
+  EXPECT_EQ(TargetsOf({program + "::x"}).at(0).file, program);
   WriteFile(program + ".py", "");
-  EXPECT_REFUSED("need a run each", ParseTargets({program, program + ".py"}));
+  EXPECT_REFUSED("need a run each", TargetsOf({program, program + ".py"}));
 }
 
 TEST(Requirements, AreMetOnlyByCasesThatRan) {

@@ -42,6 +42,7 @@ Suite GatherSuite(const Options& options) {
 // The command line outranks the suite, but for requirements and tolerances, which add up.
 Options OptionsFor(const SuiteCheck& check, Options options, size_t checks) {
   options.targets = check.subjects;
+  options.targets_folder = check.folder;
   for (const auto& [option, setting] : {std::pair{&options.python, &check.python},
                                         {&options.ranks, &check.ranks},
                                         {&options.device, &check.device},

@@ -122,7 +122,7 @@ void CheckProperty(Session& session, Search& search, const Subject& subject,
 
 Json RecordGoldens(const Options& options, Terminal& terminal, RunResult& run) {
   const std::vector<const Property*> properties = PropertiesWithValues(options);
-  const std::vector<Target> targets = ParseTargets(options.targets);
+  const std::vector<Target> targets = ParseTargets(options);
   Session session(options, terminal, run);
   std::set<fs::path> claimed;
   // Nothing is written until every subject has been recorded.
@@ -162,7 +162,7 @@ Json RecordGoldens(const Options& options, Terminal& terminal, RunResult& run) {
 
 void CheckGoldens(const Options& options, Terminal& terminal, RunResult& run) {
   PropertiesWithValues(options);
-  const std::vector<Target> targets = ParseTargets(options.targets);
+  const std::vector<Target> targets = ParseTargets(options);
   Session session(options, terminal, run);
   std::set<fs::path> claimed;
   for (const Target& target : targets) {

@@ -23,7 +23,7 @@ bool ReadsCheckpoints(Command command) {
 // The first machine has the result, so the others succeed if they served to the end.
 int LendRanks(const Options& options, const Launch& launch, Terminal& terminal) {
   std::vector<fs::path> files;
-  for (const Target& target : ParseTargets(options.targets)) files.push_back(target.file);
+  for (const Target& target : ParseTargets(options)) files.push_back(target.file);
   try {
     ServeCluster(launch, ChoosePython(options.python), files);
     return kExitAgree;

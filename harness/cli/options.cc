@@ -107,11 +107,13 @@ void AddFindingOptions(CLI::App& command, Options& options, const char* known_he
 
 void AddTargets(CLI::App& command, Options& options) {
   command
-      .add_option(
-          "TARGET", options.targets,
-          "file.py, a C++ subject executable or, for run, suite.toml; add ::name for one subject")
+      .add_option("TARGET", options.targets,
+                  "file.py, hf:NAME, package.module:factory, a C++ subject executable or, for run, "
+                  "suite.toml; add ::name for one subject")
       ->type_name("")
       ->required();
+  command.add_flag("--trust-remote-code", options.trust_remote_code,
+                   "Let hf:NAME run the code that comes with a model");
 }
 
 void AddTimeOption(CLI::App& command, Options& options, const char* help) {

@@ -76,6 +76,8 @@ struct Options {
   // The names of the options that were given.
   std::set<std::string> given;
   std::vector<std::string> targets;
+  // Where targets that are only named are looked for: here, or in their suite's folder.
+  std::string targets_folder;
   std::string case_file;
   std::string golden_dir;
 
@@ -106,6 +108,7 @@ struct Options {
   bool github = false;
   bool cluster = false;
   bool overwrite = false;
+  bool trust_remote_code = false;
   bool git_bisect = false;
   CheckpointOptions checkpoint;
   BisectOptions bisect;

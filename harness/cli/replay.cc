@@ -2,6 +2,7 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/session.h"
+#include "harness/gate/named_target.h"
 #include "harness/report/saved_case.h"
 
 namespace shardcheck {
@@ -48,7 +49,8 @@ std::optional<std::string> WhyStale(const SavedCase& saved, const Domain& domain
   const Json& params = saved.test_case.model.params;
   const auto is_given = [&](const Parameter& parameter) { return params.contains(parameter.name); };
   std::error_code ignored;
-  if (!fs::equivalent(saved.subject_file, subject.file, ignored)) {
+  if (!fs::equivalent(saved.subject_file, subject.file, ignored) &&
+      !AreOfOneNamedTarget(saved.subject_file, subject.file)) {
     return "it is of " + saved.subject_file.string();
   }
   if (saved.test_case.world > domain.worlds().back()) return "it needs more ranks than are drawn";

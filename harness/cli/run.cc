@@ -8,8 +8,11 @@
 namespace shardcheck {
 namespace {
 
-// `share` is the part of --time that is this job's.
-SearchBudget BudgetFor(const Options& options, Seconds share) {
+// What a target that is only named gets for its cases, since nobody chose sizes that are quick.
+constexpr Seconds kNamedTargetTime{28};
+
+// `share` is the part of the target's time that is this job's.
+SearchBudget BudgetFor(const Options& options, const Target& target, Seconds share) {
   constexpr Seconds kShrinkMin{10};
   // A model on fake ranks may be of any size, so its cases may take any time.
   constexpr Seconds kFakeDefault{5};
@@ -18,6 +21,9 @@ SearchBudget BudgetFor(const Options& options, Seconds share) {
     budget.cases = std::numeric_limits<int>::max();
     budget.duration = share;
     budget.shrink.duration_max = std::clamp(share, kShrinkMin, budget.shrink.duration_max);
+  } else if (target.named && !options.cases) {
+    budget.duration = share;
+    budget.shrink.duration_max = kShrinkMin;
   } else if (options.ranks == "fake" && !options.cases) {
     budget.duration = kFakeDefault;
   }
@@ -82,7 +88,8 @@ Seconds RunTarget(Session& session, const Target& target,
     Trial trial(*open.pool, subject, session.tolerances());
     for (const Property* property : properties) {
       if (!property->AppliesTo(subject)) continue;
-      const SearchBudget budget = BudgetFor(session.options(), (time - Since(start)) / jobs_left--);
+      const SearchBudget budget =
+          BudgetFor(session.options(), target, (time - Since(start)) / jobs_left--);
       const Domain domain(subject, *property, session.worlds(), asked);
       if (!asked && !RunsByDefault(session, trial, domain)) continue;
       const auto explore = [&](Search& search) {
@@ -99,11 +106,12 @@ Seconds RunTarget(Session& session, const Target& target,
 
 void RunSubjects(const Options& options, Terminal& terminal, RunResult& run) {
   const std::vector<const Property*> properties = ParseProperties(options.properties);
-  const std::vector<Target> targets = ParseTargets(options.targets);
+  const std::vector<Target> targets = ParseTargets(options);
   Session session(options, terminal, run);
   Seconds time_left(options.time_seconds.value_or(0));
   for (size_t i = 0; i < targets.size(); ++i) {
-    time_left -= RunTarget(session, targets[i], properties, time_left / (targets.size() - i));
+    const Seconds time = options.time_seconds ? time_left / (targets.size() - i) : kNamedTargetTime;
+    time_left -= RunTarget(session, targets[i], properties, time);
   }
   session.Finish();
 }

@@ -71,6 +71,10 @@ OpenTarget Session::Open(const Target& target) {
   if (run_.environment.empty()) Adopt(*open.pool);
   open.pool->Use(backend_);
   Deal(open.subjects);
+  for (const Subject& subject : open.subjects) {
+    if (!subject.about.empty())
+      terminal_.Print(Printable(fmt::format("{}: {}\n", subject.name, subject.about)));
+  }
   return open;
 }
 

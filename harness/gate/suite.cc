@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "harness/base/text.h"
+#include "harness/gate/named_target.h"
 #include "harness/gate/requirements.h"
 #include "harness/gate/suite_table.h"
 #include "properties/property.h"
@@ -93,12 +94,14 @@ void ReadSettings(const SuiteTable& table, const fs::path& folder, SuiteCheck& c
 
 SuiteCheck ReadCheck(const SuiteTable& table, const fs::path& folder, SuiteCheck check) {
   check.place = table.Place();
+  check.folder = folder;
   ReadSettings(table, folder, check);
   table.Require("subjects", "[\"subjects.py\"]");
   Names written;
   table.ReadTexts("subjects", check.subjects, [&](const std::string& target) {
     written.push_back(target);
     const size_t separator = std::min(target.rfind("::"), target.size());
+    if (IsNamedTarget(target.substr(0, separator), folder)) return target;
     return Existing(folder, target.substr(0, separator)) + target.substr(separator);
   });
   if (written.empty()) throw BadInput(check.place + ": 'subjects' needs at least one file");

@@ -18,6 +18,8 @@ struct SuiteCheck {
   // "suite.toml:12".
   std::string place;
   std::vector<std::string> subjects;
+  // The suite's folder. Files among the subjects are already joined to it.
+  std::string folder;
   std::string goldens;
   std::string python;
   std::string ranks;

@@ -131,6 +131,7 @@ Subject DecodeSubject(const fs::path& file, const Json& description) {
   Subject subject;
   subject.file = file;
   subject.name = description.at("name");
+  subject.about = description.value("about", "");
   subject.compiled = description.value("compiled", false);
   Decoding(file.string() + "::" + subject.name, "subject",
            [&] { DecodeArguments(description, subject); });

@@ -43,6 +43,8 @@ struct Parameter {
 struct Subject {
   fs::path file;
   std::string name;
+  // What the subject says of itself, which is printed before its checks.
+  std::string about;
   // Written in C++. It has only its own functions, and no save routes unless it has a save.
   bool compiled = false;
   std::vector<Parameter> params;

@@ -159,6 +159,9 @@ void ForkServer::RequireProgramReady(const std::optional<Json>& reply, Seconds p
 }
 
 void ForkServer::RefuseImport(const Json& error) const {
+  if (error.at("type") == "BadTarget") throw BadImport(error.at("text").get<std::string>());
+  if (error.at("type") == "TargetUnavailable")
+    throw Unavailable(error.at("text").get<std::string>());
   const std::string cause = fmt::format("{}: {}", error.at("type").get<std::string>(),
                                         error.at("text").get<std::string>());
   if (error.at("importing") != "file") {

@@ -52,6 +52,18 @@ void PasteModule(const std::string& name, std::set<std::string>& pasted, std::st
   script += body;
 }
 
+// Appends the modules that a subject's file takes names from, as in "from shardcheck.hf import".
+void PasteImportsOf(const fs::path& file, std::set<std::string>& pasted, std::string& script) {
+  constexpr std::string_view kImport = "from shardcheck.";
+  for (const std::string& line : Split(ReadTail(file, kEmbeddedBytesMax), '\n')) {
+    if (!line.starts_with(kImport)) continue;
+    const std::string name = Split(line.substr(kImport.size()), ' ').front();
+    if (!EmbeddedFiles().contains(fmt::format("harness/python/shardcheck/{}.py", name))) continue;
+    PasteModule(name, pasted, script);
+    script += fmt::format("sys.modules[\"shardcheck.{}\"] = sys.modules[__name__]\n", name);
+  }
+}
+
 Json CheckForScript(const Check& check, const Tolerances& allowed) {
   constexpr std::array kForms = {"ranks", "unchanged", "two runs", "files"};
   Json tolerances = Json::object();
@@ -187,6 +199,7 @@ std::string ReproScript(const SavedCase& saved, const Failure& failure, const fs
   script += "}\n\n# The rest is the same in every repro script. STEPS gives each step's function.";
   std::set<std::string> pasted;
   PasteModule("repro", pasted, script);
+  PasteImportsOf(saved.subject_file, pasted, script);
   return script + "\nif __name__ == \"__main__\":\n    sys.exit(reproduce(CASE))\n";
 }
 

@@ -124,6 +124,7 @@ class Subject:
     reshards: bool = True
     outputs: Callable[..., Any] | None = None
     properties: Sequence[str] | None = None
+    about: str = ""
 
     def __post_init__(self) -> None:
         if not callable(self.build):

@@ -118,6 +118,7 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "hooks": [name for name in OPTIONAL_HOOKS if getattr(subject, name) is not None],
         "strict": subject.strict,
         "reshards": subject.reshards,
+        "about": str(subject.about),
         "properties": spelling(subject.properties),
         "tolerances": [spelling(vars(rule)) for rule in subject.tolerances],
     }

@@ -23,3 +23,11 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         for frame in stack
     ]
     return {"type": type(error).__name__, "text": text, "frames": frames}
+
+
+class BadTarget(Exception):
+    """A target that needs no file names nothing usable. The driver prints the text alone."""
+
+
+class TargetUnavailable(Exception):
+    """Such a target cannot be checked here. The driver prints the text alone."""

@@ -1,0 +1,106 @@
+"""hf: targets on the real transformers, in the environment that ci/setup-hf makes."""
+
+import json
+import subprocess
+
+import pytest
+from driving import ROOT, assert_refused
+
+PYTHON = ROOT / ".venv-hf/bin/python"
+HF = ["--python", PYTHON]
+QUICK = ["--property", "load", "--cases", 3, "--world", 2]
+
+# A model with code of its own, which leaves a mark when it is run and drops a bias in a load.
+OWN_CODE = """
+import pathlib
+from torch import nn
+from transformers import PretrainedConfig, PreTrainedModel
+
+pathlib.Path({mark!r}).touch()
+
+class OwnConfig(PretrainedConfig):
+    model_type = "own"
+
+class Forgetful(nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *rest):
+        before = self.bias.detach().clone()
+        super()._load_from_state_dict(state, prefix, *rest)
+        if hasattr(before, "placements"):
+            self.bias.detach().copy_(before)
+
+class OwnModel(PreTrainedModel):
+    config_class = OwnConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layer = Forgetful(config.hidden_size, config.hidden_size)
+        self.post_init()
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def environment():
+    subprocess.run([ROOT / "ci/setup-hf"], check=True)
+
+
+@pytest.fixture(autouse=True)
+def offline(driver):
+    driver.environment.update(HF_HUB_OFFLINE="1", HF_HOME=str(driver.folder / "hub"))
+
+
+def write_model(driver, **config):
+    (driver.folder / "model").mkdir()
+    (driver.folder / "model/config.json").write_text(json.dumps(config))
+    return "model"
+
+
+def test_a_tied_model_with_grouped_heads_passes_every_property_under_both_plans(driver):
+    folder = write_model(
+        driver, model_type="llama", num_key_value_heads=8, tie_word_embeddings=True
+    )
+    result = driver.run("run", folder, "--cases", 2, "--world", 3, *HF)
+    assert result.code == 0, result
+    for subject in ("model", "model_tp"):
+        checks = {check["property"]: check for check in result.checks(subject)}
+        assert {"load", "save", "reshard", "optimizer", "output"} <= checks.keys()
+    assert result.report["cases"]["split"] > 0
+    assert result.report["cases"]["uneven"] > 0
+
+
+def test_goldens_of_a_model_type_are_recorded_and_checked(driver):
+    target = ["hf:mixtral::mixtral", "--dir", "golden", "--world", 2, "--property", "load", *HF]
+    assert driver.run("golden", "record", *target, "--cases", 1).code == 0
+    result = driver.run("golden", "check", *target)
+    assert (result.code, result.report["cases"]["split"]) == (0, 1), result
+
+
+def test_a_models_own_code_runs_only_when_trusted_and_its_fault_is_reproduced(driver):
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+    folder = write_model(driver, model_type="own", auto_map=classes, hidden_size=4096)
+    mark = driver.folder / "ran"
+    (driver.folder / folder / "own.py").write_text(OWN_CODE.format(mark=str(mark)))
+    assert_refused(driver.run("run", f"hf:{folder}", *HF), "--trust-remote-code")
+    assert not mark.exists()
+
+    result = driver.run("run", f"hf:{folder}", "--trust-remote-code", *QUICK, *HF)
+    finding = result.finding("model")
+    assert finding["keys"] == ["layer.bias"], result
+    assert driver.run("replay", finding["replay"], *HF).code == 1
+    assert "the fault shows" in driver.repro(finding, python=PYTHON).stdout
+
+
+def test_an_unknown_name_without_a_network_is_not_checked(driver):
+    result = driver.run("run", "hf:lama", *HF)
+    assert result.code == 3, result
+    assert "did you mean hf:llama?" in result.out + result.err
+
+
+def test_a_model_that_stays_large_is_not_checked(driver):
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+    folder = write_model(driver, model_type="own", auto_map=classes)
+    code = OWN_CODE.format(mark="ran").replace("config.hidden_size", "10_000")
+    (driver.folder / folder / "own.py").write_text(code)
+    result = driver.run("run", folder, "--trust-remote-code", *HF)
+    assert result.code == 3, result
+    assert "cannot be shrunk" in result.out + result.err
+    assert "layer.weight" in result.out + result.err
