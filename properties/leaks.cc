@@ -1,12 +1,16 @@
 // leaks: a save changes neither the model nor the optimizer, a load leaves its caller's dict alone,
 // and neither changes a setting of the process.
 
+#include <algorithm>
+
 #include "properties/property.h"
 #include "properties/steps.h"
 #include "properties/training.h"
 
 namespace shardcheck {
 namespace {
+
+constexpr const char* kCallersDict = "the caller's dict";
 
 // Something that a step must leave as it is, and the step that reports it.
 struct Watched {
@@ -34,7 +38,7 @@ void AddWatched(Plan& plan, const Step& step, const std::vector<Watched>& watche
   for (const Watched& one : watched) observe(one, " before");
   plan.sharded.push_back(step);
   if (step.arguments.contains("watch"))
-    ExpectUnchanged(plan, step.arguments["watch"], step.name, "the caller's dict");
+    ExpectUnchanged(plan, step.arguments["watch"], step.name, kCallersDict);
   for (const Watched& one : watched) ExpectUnchanged(plan, observe(one, ""), step.name, one.what);
 }
 
@@ -79,6 +83,9 @@ Plan PlanLeaks(const Setting& setting) {
   load.arguments["watch"] = "model dict";
   AddWatched(plan, load, {settings});
   plan.sharded.push_back({"prepare:settle"});
+  // PyTorch's own loads change their dict. That must not hide what else a subject's does.
+  const auto dicts = std::stable_partition(plan.checks.begin(), plan.checks.end(), [](const Check& check) { return check.what != kCallersDict; });
+  std::reverse(dicts, plan.checks.end());
   return plan;
 }
 

@@ -16,7 +16,7 @@ const std::map<std::string, Names>& OptionValues() {
         {"cpu_offload", flag},
         {"damage",
          {"missing", "extra", "longer", "shorter", "extra_dimension", "cut_file", "lost_file"}},
-        {"entry", {"first", "last", "middle"}},
+        {"entry", {"first", "last", "buffer", "any"}},
         {"extras", {"none", "flat", "nested"}},
         {"flatten_optimizer_state_dict", flag},
         {"format", {"dcp", "dcp_async", "safetensors"}},

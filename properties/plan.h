@@ -65,7 +65,7 @@ struct Plan {
   Steps sharded;
   // What every side is given.
   State source;
-  // In the order of the steps that they follow.
+  // The first that fails gives the verdict.
   std::vector<Check> checks;
   // A world of another size that runs first, and leaves files.
   Steps saving;

@@ -37,7 +37,12 @@ const Holding* Victim(const Setting& setting) {
   }
   if (entries.empty()) return nullptr;
   const std::string& which = Chosen(setting.test_case, "entry");
-  return entries[which == "first" ? 0 : which == "last" ? entries.size() - 1 : entries.size() / 2];
+  if (which == "any") return entries[setting.test_case.data_seed % entries.size()];
+  for (const Holding* entry : which == "buffer" ? entries : std::vector<const Holding*>()) {
+    const Holding* live = setting.model.live.Find(entry->key);
+    if (live != nullptr && live->role == Role::kBuffer) return entry;
+  }
+  return which == "first" ? entries.front() : entries.back();
 }
 
 State DamagedSource(const Setting& setting) {
@@ -90,12 +95,8 @@ Plan PlanRefusal(const Setting& setting) {
   Append(plan.reference, DamagesFile(test_case) ? FileLoadSteps(test_case) : Steps{plain});
   Append(plan.sharded, IsOn(test_case, "via") ? FileLoadSteps(test_case) : Steps{load});
   plan.AddToBoth({ObserveStep(kLoadedReport, true)});
-  plan.checks = {{.report = kMisfits,
-                  .expected = kMisfits,
-                  .step = "load",
-                  .what = kMisfits,
-                  .kind = Kind::kKeys},
-                 LoadedCheck()};
+  plan.checks = {LoadedCheck(),
+                 {.report = kMisfits, .expected = kMisfits, .step = "load", .what = kMisfits, .kind = Kind::kKeys}};
   return plan;
 }
 
@@ -104,9 +105,10 @@ PropertyOptions RefusalOptions(const Subject& subject, const std::vector<int>& /
   Option damage = MakeOption("damage");
   if (!Contains(subject.loads, "sharded"))
     std::erase_if(damage.values, [](const std::string& v) { return v.ends_with("_file"); });
-  via.even = damage.even = true;
+  Option entry = MakeOption("entry");
+  via.even = damage.even = entry.even = true;
   PropertyOptions options = HuntOptions(subject);
-  options.insert(options.end(), {via, damage, MakeOption("entry")});
+  options.insert(options.end(), {via, damage, entry});
   return options;
 }
 

@@ -217,8 +217,8 @@ std::optional<std::string> ReshardRule(const Setting& setting) {
   }
   if (IsOn(test_case, "fsdp1_state") && test_case.world == 1)
     return "FSDP1 does not shard on one rank";
-  if (Chosen(test_case, "fsdp1_state") == "local" && test_case.shard == "fsdp1_hybrid") {
-    return "FSDP1 has no local state dict on a device mesh";
+  if (Chosen(test_case, "fsdp1_state") == "local" && test_case.shard != "fsdp1") {
+    return "FSDP1 has a local state dict only without use_orig_params";
   }
   Case from = SavingCase(test_case);
   if (from.shard == "dtensor_partial" && IsOn(test_case, "with_optimizer")) {

@@ -1,27 +1,18 @@
 """torchtune's CLIP position embeddings, loaded by torchtune's own loader."""
 
-import torch
 from torch import nn
 from torchtune.models.clip import (
     TiledTokenPositionalEmbedding,
     TilePositionalEmbedding,
     TokenPositionalEmbedding,
 )
-from torchtune.training import gather_cpu_state_dict, load_from_full_model_state_dict
+from torchtune_calls import load, save
 
 import shardcheck as sc
 
 PATCH = 2
 TILES = sc.changing(sc.ints(1, 4))
 WIDTH = sc.ints(1, 8)
-
-
-def load(model: nn.Module, state: dict[str, torch.Tensor], ctx: sc.Context) -> None:
-    load_from_full_model_state_dict(model, state, ctx.device)
-
-
-def save(model: nn.Module, ctx: sc.Context) -> object:
-    return gather_cpu_state_dict(model, ctx.rank == 0, ctx.device)
 
 
 @sc.subject(params={"tiles": TILES, "width": WIDTH}, init="meta", load=load, save=save)
@@ -53,3 +44,9 @@ def token_embedding(grid: int, width: int) -> object:
 def tile_embedding_any_dtype(tiles: int, width: int) -> object:
     """As tile_embedding, but the checkpoint's dtype may differ from the model's."""
     return TilePositionalEmbedding(tiles, width)
+
+
+@sc.subject(params={"tiles": sc.ints(1, 4), "width": WIDTH}, init="meta", load=load, save=save)
+def tile_embedding_with_buffers(tiles: int, width: int) -> nn.Module:
+    """FSDP2 leaves buffers as plain tensors."""
+    return nn.Sequential(TilePositionalEmbedding(tiles, width), nn.BatchNorm1d(width))

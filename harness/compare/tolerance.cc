@@ -12,7 +12,7 @@ namespace shardcheck {
 
 std::string Describe(const Tolerance& tolerance) {
   if (tolerance.exact()) return "none";
-  return fmt::format("rtol={} atol={}", tolerance.rtol, tolerance.atol);
+  return fmt::format("rtol={} atol={:.3g}", tolerance.rtol, tolerance.atol);
 }
 
 Tolerance ComputedTolerance(DType dtype) {

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <string>
+#include <utility>
 
 #include "harness/hunt/traits.h"
 #include "harness/search/result.h"
@@ -16,12 +17,10 @@ class Cause {
   Failure& failure() { return failure_; }
   const Failure& failure() const { return failure_; }
 
-  // Whether the case has every trait that a smallest one kept.
-  bool HasWhatItNeeds(const Case& test_case) const;
-  // Whether, too, the finding reads alike.
+  // Whether the finding reads alike, and the case has every trait that a smallest one kept.
   bool MayExplain(const Case& test_case, const Finding& finding) const;
-  // Whether it has shown under the case's recipe and route, or with `in_property`, there too.
-  bool HasShownWith(const Case& test_case, bool in_property) const;
+  // Whether it has shown under the case's recipe and route together.
+  bool HasShownWith(const Case& test_case) const;
   // Counts a case that failed for this reason.
   void Absorb(const Case& test_case);
   // Counts a shrunk case that reads alike, and differs only in the values of the same choices.
@@ -30,18 +29,25 @@ class Cause {
 
   // Whether the case would probably only show it again.
   bool Foretells(const Case& test_case) const;
-  // Notes a case that it would have foretold, and that passed: sizes matter too.
-  void NotePass() { ++passes_; }
+  // Notes a case that it foretold, and that did not show it.
+  void NoteMiss(const Case& test_case);
 
  private:
+  using RecipeAndRoute = std::pair<std::string, std::string>;
+
+  bool HasWhatItNeeds(const Case& test_case) const;
+
   Failure failure_;
   std::string gist_;
   // Any one of these is enough.
   std::vector<Features> needs_;
-  // Of Words: each property, recipe and route that it has shown with.
-  Features settings_;
+  std::set<std::string> properties_;
+  std::set<RecipeAndRoute> shown_;
+  // Where it was expected by analogy, and did not show.
+  std::set<RecipeAndRoute> cleared_;
   int world_min_;
-  int passes_ = 0;
+  // Cases like those that showed it, which passed: sizes matter too.
+  int misses_ = 0;
 };
 
 }  // namespace shardcheck

@@ -35,6 +35,25 @@ Json Sizes(const Case& test_case) {
   return sizes;
 }
 
+// A plainer model has other paths. Each stack that lost its module moves to the most alike.
+Case Rehoused(Case test_case, const Inventory& model) {
+  const auto leaf = [](const std::string& path) { return path.substr(path.rfind('.') + 1); };
+  Stacks moved;
+  for (Stack stack : test_case.stacks) {
+    if (!stack.path.empty() && !Contains(model.wrappable, stack.path) && !model.wrappable.empty()) {
+      const auto alike = std::find_if(model.wrappable.begin(), model.wrappable.end(),
+                                      [&](const std::string& path) { return leaf(path) == leaf(stack.path); });
+      stack.path = alike != model.wrappable.end() ? *alike : model.wrappable.front();
+    }
+    const bool shards = Contains(stack.recipes, test_case.shard);
+    const bool taken = std::any_of(moved.begin(), moved.end(), [&](const Stack& other) { return other.path == stack.path; });
+    if (!taken && (!shards || stack.path.empty() || Contains(model.shardable, stack.path))) moved.push_back(stack);
+  }
+  std::stable_sort(moved.begin(), moved.end(), [](const Stack& a, const Stack& b) { return a.path.size() > b.path.size(); });
+  if (moved.size() != test_case.stacks.size() || !std::is_permutation(moved.begin(), moved.end(), test_case.stacks.begin())) test_case.stacks = moved;
+  return test_case;
+}
+
 template <typename Make>
 Case Newest(const Coverage& coverage, const std::list<Cause>& causes, uint64_t seed, Make make) {
   std::pair<double, Case> best = {-HUGE_VAL, {}};
@@ -131,11 +150,10 @@ void Hunt::Try(Ground& ground, const Case& test_case) {
   }
   if (!compared) return;
   result.tally.Count(test_case.world, attempt.spread);
-  if (verdict.agrees()) {
-    for (Cause& cause : causes_) {
-      if (cause.Foretells(test_case)) cause.NotePass();
-    }
-  } else if (!Absorbed(test_case, verdict.finding)) {
+  for (Cause& cause : causes_) {
+    if (cause.Foretells(test_case) && !(verdict.found() && cause.MayExplain(test_case, verdict.finding))) cause.NoteMiss(test_case);
+  }
+  if (verdict.found() && !Absorbed(test_case, verdict.finding)) {
     Investigate({.drawn = test_case,
                  .smallest = test_case,
                  .attempt = std::move(attempt),
@@ -146,7 +164,7 @@ void Hunt::Try(Ground& ground, const Case& test_case) {
 bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {
   for (Cause& cause : causes_) {
     if (!cause.MayExplain(test_case, finding)) continue;
-    if (!cause.HasShownWith(test_case, false)) {
+    if (!cause.HasShownWith(test_case)) {
       // Under another recipe or route it is the same cause if the small case fails there too.
       Failure moved = cause.failure();
       const Domain& domain = GroundOf(moved.smallest.property).domain;
@@ -195,7 +213,8 @@ void Hunt::Minimize(Failure& failure) {
                const Features words = Words(candidate);
                if (!HasAll(words, needed)) return false;
                progress_("shrinking " + DescribeBuilds(failure.smallest));
-               if (ShowsAgain(failure, candidate, false)) return true;
+               const auto model = trial_.Inventoried(candidate.model);
+    if (model != nullptr && ShowsAgain(failure, Rehoused(candidate, *model), false)) return true;
                Features lost = Traits(failure.smallest);
                std::erase_if(lost, [&](const std::string& word) { return words.contains(word); });
                const bool same_sizes = Sizes(candidate) == Sizes(failure.smallest);

@@ -63,15 +63,19 @@ Features Words(const Case& test_case) {
 
 std::string Gist(const Finding& finding) {
   if (finding.kind != Kind::kRaised) return finding.Signature();
-  // One place can raise for many reasons, and load_state_dict gives its reason on the second line.
+  // One place can raise for many reasons. load_state_dict gives its own on the second line, and
+  // there quotes any exception that it caught.
   const Names lines = Split(finding.lines.at(0).text, '\n');
-  const std::string& reason = lines.size() > 1 && lines[0].ends_with(':') ? lines[1] : lines[0];
+  std::string reason = lines.size() > 1 && lines[0].ends_with(':') ? lines[1] : lines[0];
+  constexpr std::string_view kCaught = "exception occurred : (";
+  if (const size_t at = reason.find(kCaught); at != std::string::npos) reason.erase(0, at + kCaught.size() + 1);
   Names words;
   for (const std::string& word : Split(reason, ' ')) {
     if (word.find_first_of("'\"`[({.") != std::string::npos && !words.empty()) break;
     if (IsPlainWord(word) && words.size() < kGistWordsMax) words.push_back(word);
   }
-  return finding.Signature() + "|" + Join(words, " ");
+  // A load may begin by asking for the model's state, so the step says little.
+  return fmt::format("{}|{}|{}", finding.error_type, finding.site, Join(words, " "));
 }
 
 }  // namespace shardcheck
