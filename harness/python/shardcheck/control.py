@@ -63,17 +63,21 @@ def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Co
 
     Wrappers are redone by the built-in recipes. Layouts that those cannot give are copied.
     """
-    placed = [
+    seen = [
         (plain[node.path]._parameters, name, tensor)
         for node in nodes
         for name, tensor in node.module._parameters.items()
-        if node.path in plain and isinstance(tensor, DTensor)
+        if node.path in plain
     ]
+    placed = [slot for slot in seen if isinstance(slot[2], DTensor)]
+    left_whole = []
     skipped = set()
     uses_fsdp2 = any("fsdp2" in node.stack for node in nodes)
     mesh = placed[0][2].device_mesh if placed else ctx.mesh
     if uses_fsdp2 and all(is_plain_fsdp2(tensor, mesh) for _, _, tensor in placed):
         ctx = dataclasses.replace(ctx, mesh=mesh)
+        # What the subject kept from FSDP2, perhaps because it is refused, is hidden from it here.
+        left_whole = [(t, k, t[k]) for t, k, own in seen if k in t and not isinstance(own, DTensor)]
     else:
         skipped.add("fsdp2")
         copies: dict[int, nn.Parameter] = {}
@@ -86,4 +90,9 @@ def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Co
         for node in reversed(nodes)
         if first_paths.get(id(node.module)) is node
     ]
-    return apply_stacks(plain[""], ctx, stacks)
+    for table, name, _ in left_whole:
+        table[name] = None
+    model = apply_stacks(plain[""], ctx, stacks)
+    for table, name, parameter in left_whole:
+        table[name] = parameter
+    return model
