@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,7 @@ from .hf_inputs import forward_outputs
 from .hf_models import Architecture, read_architecture
 from .hf_parallel import shard_by_plan, why_no_tensor_parallel
 from .hf_shrink import DRAWN_SIZES, Fitness, Shrinker, Shrunk, count_elements
-from .hf_sizes import Proportions
+from .hf_sizes import Proportions, config_scopes
 
 # Six key-value heads can be dealt to two, three or six ranks.
 TENSOR_PARALLEL_PROPORTIONS = Proportions(heads=12, splits_heads=True)
@@ -89,5 +90,9 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
     subjects = {title: shrunk_subject(architecture, shrunk, shard_by_blocks, about)}
     if split is not None and not why_not:
         about = "its own tensor-parallel plan"
-        subjects[f"{title}_tp"] = shrunk_subject(architecture, split, shard_by_plan, about)
+        subject = shrunk_subject(architecture, split, shard_by_plan, about)
+        if any(scope.having("experts") for scope in config_scopes(split.config)):
+            # Sums in another order would round a token over to another expert.
+            subject = dataclasses.replace(subject, dtype="float32")
+        subjects[f"{title}_tp"] = subject
     return subjects
