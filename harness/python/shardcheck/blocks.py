@@ -15,7 +15,7 @@ from .recipes import is_container
 def block_classes(model: nn.Module) -> set[str]:
     """The classes that a model says belong together, or else those that it can checkpoint."""
     modules = list(model.modules())
-    named = {name for module in modules for name in getattr(module, "_no_split_modules", 0) or ()}
+    named = {name for m in modules for name in getattr(m, "_no_split_modules", None) or ()}
     classes = {type(module) for module in modules}
     layers = (c for c in classes if any("CheckpointingLayer" in b.__name__ for b in c.__mro__))
     return {c.__name__ for c in classes} & named or {c.__name__ for c in layers}

@@ -63,7 +63,7 @@ def shard_as_seen(plain: Mapping[str, nn.Module], nodes: Sequence[Node], ctx: Co
 
     Wrappers are redone by the built-in recipes. Layouts that those cannot give are copied.
     """
-    seen = [
+    seen: list[tuple[Any, str, Any]] = [
         (plain[node.path]._parameters, name, tensor)
         for node in nodes
         for name, tensor in node.module._parameters.items()

@@ -62,7 +62,7 @@ def forward_outputs(model: Any, shapes: Mapping[str, tuple[int, ...]], device: A
         else torch.randn(shape, generator=generator).to(device, dtype)
         for name, shape in shapes.items()
     }
-    end = getattr(model.config, "eos_token_id", None)
+    end: Any = getattr(model.config, "eos_token_id", None)
     if "input_ids" in inputs and end in range(getattr(model.config, "vocab_size", None) or 0):
         # Classifiers read the state at this token.
         inputs["input_ids"][:, -1] = end

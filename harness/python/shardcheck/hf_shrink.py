@@ -144,7 +144,8 @@ class Shrinker:
 
     def shrink(self, small: Proportions) -> Shrunk:
         """The fittest that was found, which may still be unfit."""
-        best, kept = Shrunk(self.config, Fitness.BROKEN), {}
+        best = Shrunk(self.config, Fitness.BROKEN)
+        kept: dict[str, ConfigEdit] = {}
         proposals = [
             propose_edits(self.config, dataclasses.replace(small, layers=layers, head_size=size))
             for layers, size in ((2, 8), (4, 8), (2, 16), (6, 32))
