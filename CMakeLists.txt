@@ -31,8 +31,8 @@ shardcheck_library(ranks harness/ranks shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
 shardcheck_library(goldens harness/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
 shardcheck_library(properties properties shardcheck_judge shardcheck_formats)
-shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens rapidcheck
-                   tomlplusplus::tomlplusplus)
+shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens
+                   shardcheck_checkpoints rapidcheck tomlplusplus::tomlplusplus)
 shardcheck_library(hunt harness/hunt shardcheck_search)
 shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
 shardcheck_library(render harness/render shardcheck_base)

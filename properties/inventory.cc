@@ -6,6 +6,18 @@
 #include "harness/tensor/values.h"
 
 namespace shardcheck {
+namespace {
+
+bool IsLargeReport(const Report& report) {
+  constexpr int64_t kLargeBytes = int64_t{16} << 20;
+  int64_t bytes = 0;
+  for (const Holding& holding : report.holdings()) {
+    bytes += ByteCount(holding.dtype, holding.shape).value_or(0);
+  }
+  return bytes >= kLargeBytes;
+}
+
+}  // namespace
 
 Inventory::Inventory(const RankRecord& record)
     : live(record.reports.at("live")), state(record.reports.at("state")) {
@@ -42,6 +54,8 @@ std::vector<const Holding*> Inventory::Parameters() const {
   }
   return parameters;
 }
+
+bool Inventory::IsLarge() const { return IsLargeReport(state); }
 
 bool Inventory::HasSubclass() const {
   return std::any_of(live.holdings().begin(), live.holdings().end(),
@@ -91,7 +105,10 @@ bool IsWithin(const std::string& path, const std::string& ancestor) {
                               (path.size() == ancestor.size() || path[ancestor.size()] == '.'));
 }
 
-State GenerateState(const Report& report, uint64_t seed) {
+State GenerateState(const Report& report, uint64_t seed, const State& weights) {
+  const auto generate = IsLargeReport(report) ? StreamValues : GenerateValues;
+  std::map<std::string_view, const Tensor*> real;
+  for (const NamedTensor& entry : weights) real[entry.key] = &entry.tensor;
   State state;
   const std::vector<size_t> ties = report.Ties();
   std::map<size_t, std::string> first_key;
@@ -99,7 +116,11 @@ State GenerateState(const Report& report, uint64_t seed) {
     const Holding& holding = report.holdings()[i];
     if (holding.role == Role::kObject || holding.role == Role::kTransient) continue;
     const std::string& origin = first_key.try_emplace(ties[i], holding.key).first->second;
-    state.push_back({holding.key, GenerateValues(seed, origin, holding.dtype, holding.shape),
+    const auto found = real.find(origin);
+    const bool is_real = found != real.end() && found->second->shape() == holding.shape;
+    state.push_back({holding.key,
+                     is_real ? Cast(*found->second, holding.dtype)
+                             : generate(seed, origin, holding.dtype, holding.shape),
                      origin == holding.key ? "" : origin});
   }
   return state;

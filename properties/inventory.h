@@ -25,6 +25,8 @@ struct Inventory {
   bool has_ties = false;
   bool has_shared_module = false;
 
+  // Whether its values are kept in files and compared in blocks.
+  bool IsLarge() const;
   bool HasSubclass() const;
   bool HasQuantized() const;
   // Whether a hook gives a tensor another key in the state than in the tree.
@@ -42,6 +44,7 @@ struct Inventory {
 bool IsWithin(const std::string& path, const std::string& ancestor);
 
 // Values for the dense tensors of `report` that belong in a checkpoint. Tied keys get one tensor.
-State GenerateState(const Report& report, uint64_t seed);
+// Those that `weights` has in the same shape are taken from it. A large model's are streamed.
+State GenerateState(const Report& report, uint64_t seed, const State& weights = {});
 
 }  // namespace shardcheck

@@ -105,6 +105,7 @@ Property LoadProperty() {
   return {.name = "load",
           .draws_lenient = true,
           .basic = true,
+          .counts_memory = true,
           .result = kLoadedReport,
           .plan = PlanLoad,
           .judge = JudgeLoad,

@@ -25,6 +25,7 @@ Build FirstRun(const Setting& setting) {
 // Buffers keep the model's own values, since a variance or an index cannot be just anything.
 State TameSource(const Setting& setting, Names& kept) {
   State source = setting.Source(setting.model.state);
+  if (setting.subject.has_weights) return source;
   std::erase_if(source, [&](const NamedTensor& entry) {
     const Holding* live = setting.model.live.Find(entry.key);
     const bool keeps = (live != nullptr && live->role == Role::kBuffer) ||
@@ -37,7 +38,9 @@ State TameSource(const Setting& setting, Names& kept) {
     if (tensor.shape().size() < 2 || tensor.size() == 0) continue;
     const int64_t inputs = tensor.size() / tensor.shape().front();
     const double scale = std::exp2(-std::ceil(std::log2(static_cast<double>(inputs)) / 2));
-    for (int64_t i = 0; i < tensor.size(); ++i) tensor.Set(i, tensor.At(i) * scale);
+    tensor = Rewritten(tensor, [scale](int64_t /*start*/, Tensor& block) {
+      for (int64_t i = 0; i < block.size(); ++i) block.Set(i, block.At(i) * scale);
+    });
   }
   return source;
 }
@@ -70,7 +73,7 @@ Plan PlanOutput(const Setting& setting) {
   }
   run_on_one_device(test_case.model, kOutputs);
 
-  if (test_case.meta) {
+  if (test_case.meta && !kept.empty()) {
     plan.sharded = BuildSteps(test_case.model, false, false);
     plan.sharded.push_back(keep);
   }

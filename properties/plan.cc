@@ -3,7 +3,7 @@
 namespace shardcheck {
 
 State Setting::Source(const Report& report) const {
-  return values ? GenerateState(report, test_case.data_seed) : State();
+  return values ? GenerateState(report, test_case.data_seed, weights) : State();
 }
 
 void Append(Steps& steps, const Steps& more) {

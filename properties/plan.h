@@ -21,6 +21,8 @@ struct Setting {
   bool control = false;
   // False on fake ranks.
   bool values = true;
+  // The checkpoint's real weights, if the subject names any.
+  State weights;
 
   // Whether the subject's own `hook` is used. A control has none of its code.
   bool Uses(std::string_view hook) const { return !control && subject.Has(hook); }

@@ -30,6 +30,8 @@ struct Property {
   bool wraps_by_default = false;
   // Whether it also runs on fake ranks and on C++ subjects.
   bool basic = false;
+  // Whether its loads and saves are plain ones, whose memory is worth counting.
+  bool counts_memory = false;
   // Properties whose findings it would only repeat.
   Names builds_on;
   // The single device's report that goldens record. Empty if the property has no goldens.

@@ -59,7 +59,8 @@ State DamagedSource(const Setting& setting) {
     Shape shape = victim.shape;
     shape[0] += damage == "longer" ? 1 : damage == "shorter" ? -1 : 0;
     if (damage == "extra_dimension") shape.push_back(1);
-    entry->tensor = GenerateValues(setting.test_case.data_seed, victim.key, victim.dtype, shape);
+    const auto generate = entry->tensor.streamed() ? StreamValues : GenerateValues;
+    entry->tensor = generate(setting.test_case.data_seed, victim.key, victim.dtype, shape);
   }
   return source;
 }

@@ -256,6 +256,7 @@ Case SavingCase(const Case& test_case) {
 
 Property ReshardProperty() {
   return {.name = "reshard",
+          .counts_memory = true,
           .builds_on = {"load", "save"},
           .needs = "a Python model",
           .plan = PlanReshard,

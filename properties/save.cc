@@ -109,6 +109,7 @@ Property SaveProperty() {
   return {.name = "save",
           .loads = false,
           .basic = true,
+          .counts_memory = true,
           .result = kSavedReport,
           .needs = "a save, if it is written in C++",
           .plan = PlanSave,

@@ -50,7 +50,7 @@ Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkp
     if (entry.tensor() == nullptr || key.find("_extra_state") != std::string::npos ||
         (own && want == nullptr))
       continue;
-    Tensor values = entry.tensor()->values().ReadAll();
+    Tensor values = entry.tensor()->values().Stream();
     // Some stacks store master weights, or round a buffer as they compute with it.
     if (want != nullptr && (own || grounds.narrowed.contains(key)))
       values = Cast(values, want->dtype);

@@ -17,9 +17,10 @@ std::vector<Target> ParseTargets(const Options& options) {
     const size_t separator = text.rfind("::");
     const std::string source = text.substr(0, separator);
     const bool named = IsNamedTarget(source, options.targets_folder);
-    const fs::path file = named ? WriteSubjectFile(source, {options.targets_folder, options.out,
-                                                            options.trust_remote_code})
-                                : fs::path(source);
+    const fs::path file =
+        named ? WriteSubjectFile(source, {options.targets_folder, options.out,
+                                          options.trust_remote_code, options.pretrained})
+              : fs::path(source);
     ReadFile(file);
     if (IsCompiled(file) && access(file.c_str(), X_OK) != 0) {
       throw BadInput(fmt::format(
@@ -44,6 +45,11 @@ std::vector<Target> ParseTargets(const Options& options) {
       const std::string name = text.substr(separator + 2);
       if (!Contains(same->subjects, name)) same->subjects.push_back(name);
     }
+  }
+  if (options.pretrained && std::none_of(targets.begin(), targets.end(),
+                                         [](const Target& target) { return target.named; })) {
+    throw BadInput(
+        "--pretrained is for hf:NAME; give a subject of your own its weights with weights=");
   }
   return targets;
 }

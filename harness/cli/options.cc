@@ -114,6 +114,8 @@ void AddTargets(CLI::App& command, Options& options) {
       ->required();
   command.add_flag("--trust-remote-code", options.trust_remote_code,
                    "Let hf:NAME run the code that comes with a model");
+  command.add_flag("--pretrained", options.pretrained,
+                   "Check hf:NAME at full size, with its real weights");
 }
 
 void AddTimeOption(CLI::App& command, Options& options, const char* help) {
@@ -181,6 +183,7 @@ void AddCommands(CLI::App& app, Options& options) {
       add(golden, Command::kGoldenCheck, "check", "Hold one device and ranks to the goldens");
   AddDrawingOptions(check, options, "Runs of each golden at each world size (default 1)");
   AddFindingOptions(check, options, kKnownHelp);
+  run.add_flag("--memory", options.memory, "Report each rank's peak memory for small models too");
   for (CLI::App* command : {&run, &check}) {
     command->add_flag("--cluster", options.cluster,
                       "Spread ranks over the machines that torchrun or srun started this on");

@@ -106,9 +106,11 @@ struct Options {
   std::string starter_folder;
   std::string call_name;
   bool github = false;
+  bool memory = false;
   bool cluster = false;
   bool overwrite = false;
   bool trust_remote_code = false;
+  bool pretrained = false;
   bool git_bisect = false;
   CheckpointOptions checkpoint;
   BisectOptions bisect;

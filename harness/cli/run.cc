@@ -12,7 +12,10 @@ namespace {
 constexpr Seconds kNamedTargetTime{28};
 
 // `share` is the part of the target's time that is this job's.
-SearchBudget BudgetFor(const Options& options, const Target& target, Seconds share) {
+SearchBudget BudgetFor(const Session& session, const Target& target, const Subject& subject,
+                       Seconds share) {
+  constexpr int kRealCasesPerWorld = 2;
+  const Options& options = session.options();
   constexpr Seconds kShrinkMin{10};
   // A model on fake ranks may be of any size, so its cases may take any time.
   constexpr Seconds kFakeDefault{5};
@@ -21,6 +24,8 @@ SearchBudget BudgetFor(const Options& options, const Target& target, Seconds sha
     budget.cases = std::numeric_limits<int>::max();
     budget.duration = share;
     budget.shrink.duration_max = std::clamp(share, kShrinkMin, budget.shrink.duration_max);
+  } else if (subject.has_weights && options.ranks != "fake") {
+    budget.cases = kRealCasesPerWorld * static_cast<int>(session.worlds().size());
   } else if (target.named && !options.cases) {
     budget.duration = share;
     budget.shrink.duration_max = kShrinkMin;
@@ -58,6 +63,17 @@ std::optional<std::string> FailedFoundation(const RunResult& run, const Subject&
 bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
   const Property& property = domain.property();
   if (session.options().ranks == "fake" && !property.basic) return false;
+  if (domain.subject().has_weights && !domain.subject().properties &&
+      session.options().ranks != "fake" &&
+      !Contains({"load", "resize", "save", "output"}, property.name)) {
+    if (property.suits == nullptr) {
+      session.run().skipped.push_back(
+          fmt::format("{} of {}: with real weights, it runs only if --property names it",
+                      property.name, domain.subject().name));
+      session.terminal().Print(RenderLines({{"not run", session.run().skipped.back()}}));
+    }
+    return false;
+  }
   if (const auto failed = FailedFoundation(session.run(), domain.subject(), property)) {
     const std::string reason = fmt::format("{} of {}: it builds on {}, which did not pass",
                                            property.name, domain.subject().name, *failed);
@@ -89,7 +105,7 @@ Seconds RunTarget(Session& session, const Target& target,
     for (const Property* property : properties) {
       if (!property->AppliesTo(subject)) continue;
       const SearchBudget budget =
-          BudgetFor(session.options(), target, (time - Since(start)) / jobs_left--);
+          BudgetFor(session, target, subject, (time - Since(start)) / jobs_left--);
       const Domain domain(subject, *property, session.worlds(), asked);
       if (!asked && !RunsByDefault(session, trial, domain)) continue;
       const auto explore = [&](Search& search) {

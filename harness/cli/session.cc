@@ -68,6 +68,7 @@ OpenTarget Session::Open(const Target& target) {
   open.pool = std::make_unique<Pool>(ChoosePython(options_.python), target.file,
                                      Seconds(options_.timeout_seconds), cluster_.get());
   open.subjects = SelectSubjects(target, open.pool->introduction().at("subjects"));
+  for (Subject& subject : open.subjects) subject.counts_memory |= options_.memory;
   if (run_.environment.empty()) Adopt(*open.pool);
   open.pool->Use(backend_);
   Deal(open.subjects);

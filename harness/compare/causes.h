@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/compare/measure.h"
+#include "harness/layout/indices.h"
 #include "harness/tensor/source.h"
 
 namespace shardcheck {
@@ -23,7 +24,7 @@ struct Lookalike {
 // The expected values with one dimension whole, and the indices of it that should be held.
 struct Band {
   TensorSource values;
-  std::vector<int64_t> owed;
+  Indices owed;
 };
 
 struct Mismatch {

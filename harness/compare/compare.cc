@@ -3,15 +3,24 @@
 #include <algorithm>
 
 #include "harness/base/errors.h"
-#include "harness/compare/measure.h"
+#include "harness/layout/layout.h"
 
 namespace shardcheck {
 
-Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
+Errors Measure(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
   SHARDCHECK_ASSERT(expected.dtype() == actual.dtype() && expected.size() == actual.size());
-  const Errors errors =
-      Measure({expected.dtype(), expected.bytes().data()}, {actual.dtype(), actual.bytes().data()},
-              expected.size(), tolerance);
+  Errors errors;
+  EveryBlockOf(expected, [&](int64_t start, int64_t count) {
+    errors.Include(Measure({expected.dtype(), expected.Block(start, count).data()},
+                           {actual.dtype(), actual.Block(start, count).data()}, count, tolerance),
+                   start);
+    return true;
+  });
+  return errors;
+}
+
+Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
+  const Errors errors = Measure(expected, actual, tolerance);
   return {errors.count, errors.absolute.index, std::max(0.0, errors.absolute.error),
           errors.tolerance_used};
 }
@@ -20,10 +29,10 @@ bool HidesSwappedShards(const Tensor& expected, const Tolerance& tolerance) {
   // A few values can be close by chance, which says nothing about the tolerance.
   constexpr int64_t kElementsMin = 8;
   if (tolerance.exact() || expected.size() < kElementsMin) return false;
-  std::string bytes = expected.bytes();
-  const int64_t middle = expected.size() / 2 * Info(expected.dtype()).size_bytes;
-  std::rotate(bytes.begin(), bytes.begin() + middle, bytes.end());
-  const Tensor swapped(expected.dtype(), expected.shape(), std::move(bytes));
+  const int64_t middle = expected.size() / 2;
+  Indices halves({middle, expected.size() - middle});
+  halves.Append({0, middle});
+  const Tensor swapped = Extract(expected, {{expected.size()}, {halves}});
   return Compare(expected, swapped, ComputedTolerance(expected.dtype())).count > 0 &&
          Compare(expected, swapped, tolerance).count == 0;
 }

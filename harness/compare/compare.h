@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "harness/compare/measure.h"
 #include "harness/compare/tolerance.h"
 #include "harness/tensor/tensor.h"
 
@@ -17,7 +18,9 @@ struct Difference {
   double tolerance_used = 0;
 };
 
-// Requires equal dtypes and sizes. Within a tolerance, a NaN equals any NaN.
+// Both read a block at a time, and require equal dtypes and sizes. Within a tolerance, a NaN equals
+// any NaN.
+Errors Measure(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance);
 Difference Compare(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance);
 
 // Whether `tolerance` would accept `expected` with its two halves exchanged, though they differ.

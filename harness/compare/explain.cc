@@ -1,9 +1,8 @@
 #include "harness/compare/explain.h"
 
-#include <numeric>
-
 #include "harness/base/errors.h"
 #include "harness/compare/causes.h"
+#include "harness/compare/compare.h"
 #include "harness/tensor/values.h"
 
 namespace shardcheck {
@@ -16,20 +15,19 @@ bool NeverWritten(const Tensor& owed, const Tensor& held) {
   return true;
 }
 
-// The rank's part of each tensor that it might hold by mistake.
-std::vector<Lookalike> LookalikeParts(const Tensor& expected, const Region& region,
+// The rank's part of each tensor that it might hold by mistake. `whole` must outlive them.
+std::vector<Lookalike> LookalikeParts(const TensorSource& whole, const Region& region,
                                       const Suspects& suspects) {
   std::vector<Lookalike> lookalikes;
   for (const auto& [key, tensor] : suspects) {
-    if (tensor->shape() != expected.shape() || tensor->dtype() != expected.dtype()) continue;
+    if (tensor->shape() != whole.shape() || tensor->dtype() != whole.dtype()) continue;
     lookalikes.push_back(
         {fmt::format("holds the values of '{}'", key), TensorSource(Extract(*tensor, region))});
   }
-  if (expected.shape().size() == 2) {
-    const TensorSource whole(expected);
+  if (whole.shape().size() == 2) {
     const Lookalike transposed = Transposed(whole);
     lookalikes.push_back(
-        {transposed.cause, TensorSource(Extract(transposed.values.ReadAll(), region))});
+        {transposed.cause, TensorSource(Extract(transposed.values.Stream(), region))});
   }
   return lookalikes;
 }
@@ -39,20 +37,19 @@ std::vector<Lookalike> LookalikeParts(const Tensor& expected, const Region& regi
 std::string ExplainDifference(const Tensor& expected, const Piece& piece,
                               const Tolerance& tolerance, const Suspects& suspects) {
   const Tensor owed = Extract(expected, piece.region);
-  const Errors errors =
-      Measure({owed.dtype(), owed.bytes().data()},
-              {piece.values.dtype(), piece.values.bytes().data()}, owed.size(), tolerance);
+  const Errors errors = Measure(owed, piece.values, tolerance);
   SHARDCHECK_ASSERT(errors.count > 0);
   if (NeverWritten(owed, piece.values)) return "still holds what it held before the load";
   const auto band = [&](size_t dim) {
     Region region = piece.region;
-    region.indices[dim].resize(region.whole[dim]);
-    std::iota(region.indices[dim].begin(), region.indices[dim].end(), 0);
+    region.indices[dim] = Indices({0, region.whole[dim]});
     return Band{TensorSource(Extract(expected, region)), piece.region.indices[dim]};
   };
-  const Tensor held(piece.values.dtype(), owed.shape(), piece.values.bytes());
-  if (Cause cause = FindCause({TensorSource(owed), TensorSource(held), tolerance, errors,
-                               LookalikeParts(expected, piece.region, suspects), band})) {
+  const TensorSource whole(expected);
+  const TensorSource values(piece.values);
+  const TensorSource held = values.View(0, RowMajor(owed.shape()));
+  if (Cause cause = FindCause({TensorSource(owed), held, tolerance, errors,
+                               LookalikeParts(whole, piece.region, suspects), band})) {
     return *cause;
   }
   const int64_t worst = errors.absolute.index;

@@ -11,8 +11,9 @@ constexpr double kNotBFloat16 = 1 + 0x1p-12;
 // Explains what is held in place of the last of three rows.
 std::string ExplainLastRow(const Values& held, const Suspects& suspects = {}) {
   const Tensor expected = TensorOf({3, 3}, {2, 3, 5, 7, 11, 13, 17, 19, kNotBFloat16});
-  return ExplainDifference(expected, {{1}, {{3, 3}, {{2}, {0, 1, 2}}}, TensorOf({1, 3}, held)}, {},
-                           suspects);
+  return ExplainDifference(
+      expected, {{1}, {{3, 3}, {Indices({2, 1}), Indices({0, 3})}}, TensorOf({1, 3}, held)}, {},
+      suspects);
 }
 
 TEST(Explain, Poison) { EXPECT_THAT(ExplainLastRow({17, 66, 66}), HasSubstr("before the load")); }

@@ -49,7 +49,7 @@ struct Moves {
 };
 
 // `owed` is empty where `actual` should be all of `whole`.
-std::optional<Moves> MatchSlices(const TensorSource& whole, const std::vector<int64_t>& owed,
+std::optional<Moves> MatchSlices(const TensorSource& whole, const Indices& owed,
                                  const TensorSource& actual, size_t dim) {
   const std::vector<uint64_t> origins = HashSlices(whole, dim);
   std::vector<std::pair<uint64_t, int64_t>> sorted;
@@ -71,7 +71,7 @@ std::optional<Moves> MatchSlices(const TensorSource& whole, const std::vector<in
 }
 
 // `first` is the position of a wrong value in `actual`.
-std::optional<Moves> FindMoves(const TensorSource& whole, const std::vector<int64_t>& owed,
+std::optional<Moves> FindMoves(const TensorSource& whole, const Indices& owed,
                                const TensorSource& actual, size_t dim, int64_t first) {
   // A long run of narrow values contains every value, so single elements would match by chance.
   constexpr int64_t kDistinctElements = 512;

@@ -71,17 +71,21 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
     const std::string model =
         LocateModel(text.substr(has_prefix ? kHubPrefix.size() : 0), options.folder);
     title = fs::path(model).filename();
-    module = "hf";
+    module = options.pretrained ? "hf_pretrained" : "hf";
     call = fmt::format("{}, {}, trust_remote_code={}", PythonText(model), PythonText(title),
                        options.trust_remote_code ? "True" : "False");
+  } else if (options.pretrained) {
+    throw BadInput(fmt::format(
+        "--pretrained is for hf:NAME, and {} is a factory; write a subject with weights=", text));
   } else {
     title = text.substr(text.find_last_of(":.") + 1);
     module = "factory";
     call = fmt::format("{}, {}, {}", PythonText(text), PythonText(title),
                        PythonText(fs::absolute(options.folder / ".").lexically_normal()));
   }
-  const std::string identity = fmt::format("{} {} {}", fs::proximate(options.folder / ".").string(),
-                                           text, options.trust_remote_code);
+  const std::string identity =
+      fmt::format("{} {} {}{}", fs::proximate(options.folder / ".").string(), text,
+                  options.trust_remote_code, options.pretrained ? " pretrained" : "");
   const fs::path file = options.out / kTargetsFolder /
                         fmt::format("{}-{:08x}.py", FileName(Abridged(title, kTitleBytesMax)),
                                     static_cast<uint32_t>(MixSeed(0, identity)));

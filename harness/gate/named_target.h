@@ -19,6 +19,7 @@ struct NamedTargetOptions {
   // The file goes under this.
   fs::path out;
   bool trust_remote_code = false;
+  bool pretrained = false;
 };
 
 // Requires IsNamedTarget. The file's name depends on neither the machine nor `out`.

@@ -181,13 +181,19 @@ class KeyJudge {
   }
 
   // Where one device kept its old values, a rank should keep its own.
-  void ForgiveUnowed(const Tensor& owed, Tensor& actual) const {
-    for (int64_t i = 0; i < owed.size(); ++i) {
-      if (owed.Elements(i) != actual.Elements(i) && IsReferencePoison(owed, i) &&
-          (expected_.meta || IsRankPoison(actual, i))) {
-        actual.Set(i, owed.At(i));
+  Tensor ForgiveUnowed(const Tensor& owed, const Tensor& actual) const {
+    return Rewritten(actual, [owed, meta = expected_.meta](int64_t start, Tensor& held) {
+      const Tensor want(owed.dtype(), held.shape(), owed.Block(start, held.size()));
+      if (SameBytes(want, held)) return;
+      // Most blocks have no poison, and a search for its bytes is far quicker than decoding them.
+      const Tensor poison =
+          Cast(Tensor(DType::kInt8, {}, std::string(1, kReferencePoison)), owed.dtype());
+      if (!IsReferencePoison(poison, 0) || want.bytes().find(poison.bytes()) == std::string::npos)
+        return;
+      for (int64_t i = 0; i < want.size(); ++i) {
+        if (IsReferencePoison(want, i) && (meta || IsRankPoison(held, i))) held.Set(i, want.At(i));
       }
-    }
+    });
   }
 
   std::optional<Fault> CompareValues(std::vector<Piece>& pieces) {
@@ -197,8 +203,8 @@ class KeyJudge {
       Tolerance tolerance = expected_.tolerances.at(want_.key);
       if (piece.ranks.size() > 1 && tolerance.exact()) tolerance = ComputedTolerance(want_.dtype);
       const Tensor owed = Extract(whole, piece.region);
-      if (owed.bytes() == piece.values.bytes()) continue;
-      if (expected_.poisoned) ForgiveUnowed(owed, piece.values);
+      if (SameBytes(owed, piece.values)) continue;
+      if (expected_.poisoned) piece.values = ForgiveUnowed(owed, piece.values);
       const Difference difference = Compare(owed, piece.values, tolerance);
       verdict_.tolerance_used = std::max(verdict_.tolerance_used, difference.tolerance_used);
       if (difference.count == 0) continue;

@@ -21,7 +21,7 @@ std::optional<std::string> DescribeChange(const Holding* was, const Holding* now
     return fmt::format("was {}, and is now {}", DescribeHolding(*was), DescribeHolding(*now));
   }
   if (was->meta != now->meta) return now->meta ? "has lost its values" : "was on the meta device";
-  if (!exact || !was->local || !now->local || was->local->bytes() == now->local->bytes())
+  if (!exact || !was->local || !now->local || SameBytes(*was->local, *now->local))
     return std::nullopt;
   if (was->local->size() != now->local->size()) {
     return fmt::format("had a local shape of {}, and now has {}", Describe(was->local_shape),

@@ -9,19 +9,28 @@
 namespace shardcheck {
 
 const std::vector<std::string>& KindNames() {
-  static const std::vector<std::string> names = {"keys",   "shape",  "dtype",  "tie",
-                                                 "layout", "values", "raised", "accepted",
-                                                 "crash",  "hang",   "flaky",  "leak"};
+  static const std::vector<std::string> names = {"keys",   "shape",  "dtype",    "tie",   "layout",
+                                                 "values", "raised", "accepted", "crash", "hang",
+                                                 "flaky",  "leak",   "memory"};
   return names;
 }
 
 std::string_view Name(Kind kind) { return KindNames().at(static_cast<size_t>(kind)); }
 
 std::string_view Headline(Kind kind) {
-  constexpr std::array kHeadlines = {
-      "wrong keys",     "wrong shape",  "wrong dtype",          "wrong ties",
-      "wrong layout",   "wrong values", "a rank raised",        "accepted what one device refuses",
-      "a rank crashed", "deadlock",     "fails only sometimes", "a side effect"};
+  constexpr std::array kHeadlines = {"wrong keys",
+                                     "wrong shape",
+                                     "wrong dtype",
+                                     "wrong ties",
+                                     "wrong layout",
+                                     "wrong values",
+                                     "a rank raised",
+                                     "accepted what one device refuses",
+                                     "a rank crashed",
+                                     "deadlock",
+                                     "fails only sometimes",
+                                     "a side effect",
+                                     "over its memory budget"};
   return kHeadlines.at(static_cast<size_t>(kind));
 }
 

@@ -25,6 +25,7 @@ enum class Kind : uint8_t {
   kHang,
   kFlaky,
   kLeak,
+  kMemory,
 };
 
 // As in reports: "values".

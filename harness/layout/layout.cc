@@ -2,27 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
-#include <span>
 
 #include "harness/base/errors.h"
 
 namespace shardcheck {
 namespace {
 
-using Indices = std::vector<int64_t>;
-
-Indices Consecutive(int64_t start, int64_t count) {
-  Indices indices(count);
-  std::iota(indices.begin(), indices.end(), start);
-  return indices;
-}
-
-std::span<const int64_t> Chunk(std::span<const int64_t> indices, int64_t chunks, int64_t chunk) {
-  const int64_t length = std::ssize(indices);
+Indices Chunk(const Indices& indices, int64_t chunks, int64_t chunk) {
+  const int64_t length = indices.size();
   const int64_t width = (length + chunks - 1) / chunks;
   const int64_t start = std::min(length, chunk * width);
-  return indices.subspan(start, std::min(width, length - start));
+  return indices.Part(start, std::min(width, length - start));
 }
 
 std::optional<Region> BoxRegion(const Shape& shape, const Shape& offsets, const Shape& sizes) {
@@ -30,7 +20,7 @@ std::optional<Region> BoxRegion(const Shape& shape, const Shape& offsets, const 
   Region region{shape, {}};
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (offsets[dim] < 0 || offsets[dim] + sizes[dim] > shape[dim]) return std::nullopt;
-    region.indices.push_back(Consecutive(offsets[dim], sizes[dim]));
+    region.indices.emplace_back(Span{offsets[dim], sizes[dim]});
   }
   return region;
 }
@@ -49,9 +39,9 @@ std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape) {
     if (dim < 0 || dim >= std::ssize(shape) || shard->split_factor < 1) return std::nullopt;
     Indices kept;
     for (int64_t part = 0; part < shard->split_factor; ++part) {
-      const auto piece = Chunk(Chunk(region.indices[dim], shard->split_factor, part),
-                               layout.mesh[axis], coordinate[axis]);
-      kept.insert(kept.end(), piece.begin(), piece.end());
+      const Indices piece = Chunk(Chunk(region.indices[dim], shard->split_factor, part),
+                                  layout.mesh[axis], coordinate[axis]);
+      for (const Span& span : piece.spans()) kept.Append(span);
     }
     region.indices[dim] = std::move(kept);
   }
@@ -83,9 +73,21 @@ std::optional<Region> SegmentsRegion(const Segments& layout, const Shape& shape)
   Indices& kept = region.indices[layout.dim] = {};
   for (const auto& [start, count] : layout.segments) {
     if (start < 0 || count < 0 || count > shape[layout.dim] - start) return std::nullopt;
-    for (int64_t i = 0; i < count; ++i) kept.push_back(start + i);
+    kept.Append({start, count});
   }
   return region;
+}
+
+Tensor StreamRegion(const Tensor& tensor, const Region& region) {
+  Indices positions;
+  for (const Span& span : Spans(region)) positions.Append(span);
+  const auto read = [tensor, positions = std::move(positions)](int64_t start, int64_t count) {
+    const Indices part = positions.Part(start, count);
+    std::string bytes;
+    for (const Span& span : part.spans()) bytes += tensor.Block(span.start, span.count);
+    return bytes;
+  };
+  return Tensor::Streamed(tensor.dtype(), region.LocalShape(), read);
 }
 
 std::string DescribePlacement(const Placement& placement) {
@@ -124,7 +126,7 @@ std::string Describe(const Layout& layout) {
 
 Shape Region::LocalShape() const {
   Shape shape;
-  for (const Indices& along : indices) shape.push_back(std::ssize(along));
+  for (const Indices& along : indices) shape.push_back(along.size());
   return shape;
 }
 
@@ -163,13 +165,7 @@ std::vector<Span> Spans(const Region& region) {
   std::vector<Span> spans = {{0, 1}};
   for (size_t dim = 0; dim < region.whole.size(); ++dim) {
     const int64_t length = region.whole[dim];
-    std::vector<Span> along;
-    for (const int64_t index : region.indices[dim]) {
-      if (along.empty() || along.back().start + along.back().count != index) {
-        along.push_back({index, 0});
-      }
-      ++along.back().count;
-    }
+    const std::vector<Span>& along = region.indices[dim].spans();
     std::vector<Span> next;
     for (const Span& span : spans) {
       if (along.front().count == length) {
@@ -187,6 +183,7 @@ std::vector<Span> Spans(const Region& region) {
 
 Tensor Extract(const Tensor& tensor, const Region& region) {
   SHARDCHECK_ASSERT(tensor.size() == ElementCount(region.whole));
+  if (tensor.streamed()) return StreamRegion(tensor, region);
   std::string bytes;
   for (const Span& span : Spans(region)) bytes += tensor.Elements(span.start, span.count);
   return {tensor.dtype(), region.LocalShape(), std::move(bytes)};

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "harness/layout/indices.h"
 #include "harness/tensor/tensor.h"
 #include "shardcheck/placement.h"
 
@@ -38,7 +39,7 @@ std::string Describe(const Layout& layout);
 struct Region {
   // The tensor's shape, or its element count alone where the part is a flat run.
   Shape whole;
-  std::vector<std::vector<int64_t>> indices;
+  std::vector<Indices> indices;
 
   Shape LocalShape() const;
   // The row-major position in the whole of local element `index`.
@@ -52,15 +53,10 @@ struct Region {
 std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
                                   const Shape& local_shape);
 
-struct Span {
-  int64_t start;
-  int64_t count;
-};
-
 // The row-major spans of the whole that make up `region`, in local storage order.
 std::vector<Span> Spans(const Region& region);
 
-// Copies `region` out of the whole `tensor`.
+// Copies `region` out of the whole `tensor`. A streamed tensor's part is streamed.
 Tensor Extract(const Tensor& tensor, const Region& region);
 
 }  // namespace shardcheck

@@ -103,7 +103,7 @@ TEST(OwnedRegion, IsNothingForALayoutThatDoesNotFit) {
 }
 
 TEST(Spans, WholeRowsAreOneSpan) {
-  const std::vector<Span> spans = Spans({{4, 3}, {{1, 2}, {0, 1, 2}}});
+  const std::vector<Span> spans = Spans({{4, 3}, {Indices({1, 2}), Indices({0, 3})}});
   ASSERT_EQ(spans.size(), 1U);
   EXPECT_EQ((Shape{spans[0].start, spans[0].count}), (Shape{3, 6}));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "harness/base/text.h"
 
@@ -51,8 +52,11 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
   if (event == "step") {
     step = message.at("name");
     ++steps_begun;
+  } else if (event == "values") {
+    if (spool == nullptr) spool = std::make_shared<Spool>();
+    spool->Append(blob);
   } else if (event == "report") {
-    reports[message.at("name")] = DecodeReport(message, blob);
+    reports[message.at("name")] = DecodeReport(message, blob, std::exchange(spool, nullptr));
   } else if (event == "collective") {
     const std::string dtype = message.value("dtype", "");
     calls.push_back({CollectiveName(message.at("op")), message.at("group"),

@@ -59,6 +59,8 @@ struct RankRecord {
   std::string log;
   // Settings that outlast a case, as the rank left them.
   Json global_state;
+  // The values of a large report that is still arriving.
+  std::shared_ptr<Spool> spool;
 
   // Null if the step that makes it was not reached.
   const Report* Find(const std::string& name) const;

@@ -25,7 +25,7 @@ Json EncodeSteps(const Steps& steps) {
   return encoded;
 }
 
-Json EncodeState(const State& state, std::string& blob) {
+Json EncodeState(const State& state, std::string& blob, bool by_file) {
   Json entries = Json::array();
   for (const auto& [key, tensor, same_as] : state) {
     if (!same_as.empty()) {
@@ -36,8 +36,12 @@ Json EncodeState(const State& state, std::string& blob) {
                        {"dtype", Info(tensor.dtype()).name},
                        {"shape", tensor.shape()},
                        {"offset", blob.size()},
-                       {"bytes", tensor.bytes().size()}});
-    blob += tensor.bytes();
+                       {"bytes", tensor.size_bytes()}});
+    if (const Tensor::Place& place = tensor.place(); by_file && place.spool && tensor.size() > 0) {
+      entries.back().update({{"file", place.spool->path()}, {"offset", place.offset_bytes}});
+    } else {
+      blob += tensor.Block(0, tensor.size());
+    }
   }
   return entries;
 }

@@ -24,8 +24,9 @@ std::string Label(const Step& step);
 // [[name, arguments], ...]
 Json EncodeSteps(const Steps& steps);
 
-// Returns the tensors' descriptions, and appends their bytes to `blob`.
-Json EncodeState(const State& state, std::string& blob);
+// Returns the tensors' descriptions, and appends their bytes to `blob`. With `by_file`, those that
+// lie in a spool are left there, for processes of this machine to map.
+Json EncodeState(const State& state, std::string& blob, bool by_file = false);
 
 // Real ranks differ in PYTHONHASHSEED, and so in the order of their sets; forks of one process do
 // not. Rank r is forked from a server with the seed 1 + r % kHashSeeds.

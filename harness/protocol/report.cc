@@ -39,8 +39,9 @@ Layout DecodeLayout(const Json& layout) {
   return UnknownLayout{layout.at("what")};
 }
 
-Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts,
-                      std::string_view& blob) {
+// Takes its values from the front of `blob`, or from `place` if that has a spool.
+Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts, std::string_view& blob,
+                      Tensor::Place& place) {
   static const std::map<std::string, Role> roles = {{"parameter", Role::kParameter},
                                                     {"buffer", Role::kBuffer},
                                                     {"transient", Role::kTransient},
@@ -66,12 +67,15 @@ Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts,
   const std::string dtype_name = entry.at("dtype");
   if (const std::optional<DType> dtype = ParseDType(dtype_name)) {
     holding.dtype = *dtype;
-    if (entry.contains("bytes")) {
+    if (entry.contains("bytes") && place.spool != nullptr) {
+      holding.local = Tensor::Spooled(*dtype, holding.local_shape, place);
+    } else if (entry.contains("bytes")) {
       holding.local = Tensor(*dtype, holding.local_shape, std::string(bytes));
     }
   } else {
     holding.layout = UnknownLayout{"a tensor of dtype " + dtype_name};
   }
+  place.offset_bytes += entry.value("bytes", int64_t{0});
   return holding;
 }
 
@@ -109,12 +113,14 @@ std::vector<size_t> Report::Ties() const {
   return ties;
 }
 
-Report DecodeReport(const Json& message, std::string_view blob) {
+Report DecodeReport(const Json& message, std::string_view blob,
+                    const std::shared_ptr<const Spool>& spool) {
+  Tensor::Place place{spool, 0};
   std::vector<Layout> layouts;
   for (const Json& layout : message.at("layouts")) layouts.push_back(DecodeLayout(layout));
   std::vector<Holding> holdings;
   for (const Json& entry : message.at("holdings")) {
-    holdings.push_back(DecodeHolding(entry, layouts, blob));
+    holdings.push_back(DecodeHolding(entry, layouts, blob, place));
   }
   return Report(std::move(holdings), message.at("facts"));
 }

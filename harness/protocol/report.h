@@ -69,7 +69,9 @@ class Report {
   Json facts_ = Json::object();
 };
 
-// A dtype or a placement that the driver has no model of gives an UnknownLayout.
-Report DecodeReport(const Json& message, std::string_view blob);
+// A dtype or a placement that the driver has no model of gives an UnknownLayout. The values are in
+// `spool` if they came ahead of the message, and otherwise in `blob`.
+Report DecodeReport(const Json& message, std::string_view blob,
+                    const std::shared_ptr<const Spool>& spool = nullptr);
 
 }  // namespace shardcheck

@@ -83,6 +83,8 @@ void DecodeArguments(const Json& description, Subject& subject) {
   subject.own_save_optimizer = description.at("own_save_optimizer");
   subject.own_reference = description.at("own_reference");
   subject.has_where = description.at("has_where");
+  subject.has_weights = description.value("has_weights", false);
+  subject.counts_memory = description.value("has_memory_budget", false);
   subject.hooks = description.value("hooks", Names());
   if (const Json strict = description.value("strict", Json()); !strict.is_null())
     subject.strict = strict.get<bool>();

@@ -60,6 +60,10 @@ struct Subject {
   bool own_save_optimizer = false;
   bool own_reference = false;
   bool has_where = false;
+  // Whether checkpoints hold real weights that it names, and not generated ones.
+  bool has_weights = false;
+  // Whether memory is counted even in small cases: it has a budget, or the user asked.
+  bool counts_memory = false;
   std::vector<ToleranceRule> tolerances;
   // The optional functions that it has, by their arguments' names.
   Names hooks;

@@ -77,10 +77,11 @@ void Pool::Use(const Backend& backend) {
 Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,
                        const State& source, bool fresh) {
   std::string blob;
+  const bool can_map = peers_ == nullptr && !servers_.front()->compiled();
   Json request = {{"op", "perform"},
                   {"subject", subject},
                   {"steps", EncodeSteps(steps)},
-                  {"source", EncodeState(source, blob)}};
+                  {"source", EncodeState(source, blob, can_map)}};
   if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
     return Simulate(world, std::move(request), blob, fresh);
   }
@@ -173,11 +174,26 @@ Evidence Pool::Simulate(int world, Json request, std::string_view blob, bool fre
   return evidence;
 }
 
+// A case's ranks are run again before their death is believed. So must the single device and a
+// probe be, or a kill from outside would pass for a broken subject or a missing capability.
 Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool fresh) {
+  Evidence evidence = RequestOnce(key, request, blob, fresh);
+  const auto killed = [](const RankRecord& record) { return record.error_type == "SIGKILL"; };
+  if ((key == kSingleDevice || request.at("op") != "perform") &&
+      std::any_of(evidence.ranks.begin(), evidence.ranks.end(), killed)) {
+    return RequestOnce(key, request, blob, true);
+  }
+  return evidence;
+}
+
+Evidence Pool::RequestOnce(int key, const Json& request, std::string_view blob, bool fresh) {
   WarmWorld warm = TakeWorld(key, fresh);
   const fs::path shared = warm.world->folder() / "shared";
   fs::create_directory(shared);
-  const Seconds step = request.at("op") == "perform" ? step_timeout_ : start_timeout_;
+  // Real weights may have to be downloaded.
+  const bool is_case = request.at("op") == "perform" &&
+                       (request["steps"].empty() || request["steps"][0][0] != "weights");
+  const Seconds step = is_case ? step_timeout_ : start_timeout_;
   const std::vector<Packet> requests(warm.world->size(), Pack(request, blob));
   Evidence evidence = warm.world->Exchange(requests, {step, fresh ? kFreshSettle : kWarmSettle});
   evidence.fresh = !std::exchange(warm.used, true);

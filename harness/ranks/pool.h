@@ -57,6 +57,7 @@ class Pool : public Executor {
   // Runs a program's single device or its simulated ranks, which one process does for every size.
   Evidence Simulate(int world, Json request, std::string_view blob, bool fresh);
   Evidence Request(int key, const Json& request, std::string_view blob, bool fresh);
+  Evidence RequestOnce(int key, const Json& request, std::string_view blob, bool fresh);
   bool IsReusable(WarmWorld& warm, const Evidence& evidence) const;
 
   Peers* peers_;

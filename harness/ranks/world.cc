@@ -28,7 +28,11 @@ bool AnyFailed(const Evidence& evidence) {
 // Whether a rank that stands here waits for its calls, and is not at work after an asynchronous
 // one.
 bool IsWaiting(const Frames& stack) {
-  if (stack.empty()) return false;
+  // While memory is counted, every operator passes through the places below.
+  const auto computes = [](const Frame& frame) {
+    return frame.function == "compute" && frame.file.ends_with("/embedded/shardcheck/memory.py");
+  };
+  if (stack.empty() || std::any_of(stack.begin(), stack.end(), computes)) return false;
   const Frame& innermost = stack.back();
   for (const char* place : {"/torch/distributed/", "/torch/nn/parallel/", "/torch/_ops.py",
                             "/torch/cuda/", "/embedded/shardcheck/"}) {

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kHeatRowsMax = 32;
 constexpr int64_t kHeatColumnsMax = 64;
+// Each element is visited by itself.
+constexpr int64_t kHeatElementsMax = 1 << 22;
 
 // Infinite where a side is not finite, and 0 within the tolerance.
 double ErrorBeyond(Number expected, Number actual, const Tolerance& tolerance) {
@@ -59,6 +61,7 @@ std::optional<Json> EncodeHeat(const Failure& failure) {
   const Report* expected = attempt.reference.ranks.front().Find(name);
   const Holding* want = expected != nullptr ? expected->Find(key) : nullptr;
   if (want == nullptr || !want->local || want->local->size() == 0) return std::nullopt;
+  if (want->local->size() > kHeatElementsMax) return std::nullopt;
   std::vector<LocalShard> shards;
   for (const Sighting& sighting : Sightings(attempt.sharded, name)) {
     const Holding* held = sighting.report->Find(key);

@@ -61,6 +61,25 @@ Json EncodeSetbacks(const std::vector<Setback>& setbacks) {
   return encoded;
 }
 
+Json EncodePeaks(const PropertyResult& result) {
+  Json encoded = Json::array();
+  for (const auto& [key, peak] : result.peaks) {
+    Json ranks = Json::array();
+    for (const RankMemory& rank : peak.memory.ranks) {
+      ranks.push_back({{"rank", ranks.size()},
+                       {"peak_bytes", rank.peak},
+                       {"shard_bytes", rank.shards},
+                       {"largest_bytes", rank.largest},
+                       {"budget_bytes", rank.budget ? Json(*rank.budget) : Json()}});
+    }
+    encoded.push_back({{"step", peak.memory.step},
+                       {"world", ranks.size()},
+                       {"case", EncodeCase(peak.test_case)},
+                       {"ranks", ranks}});
+  }
+  return encoded;
+}
+
 Json EncodeCheck(const PropertyResult& result, const Json& environment) {
   return {{"subject", result.subject},
           {"file", result.file.string()},
@@ -73,6 +92,7 @@ Json EncodeCheck(const PropertyResult& result, const Json& environment) {
           {"not_run", result.not_run},
           {"broken", EncodeSetbacks(result.broken)},
           {"inconclusive", EncodeSetbacks(result.inconclusive)},
+          {"memory", EncodePeaks(result)},
           {"tolerance_used", result.tolerance_used},
           {"notes", result.notes}};
 }

@@ -26,9 +26,13 @@ std::string Base64(const std::string& bytes) {
 }
 
 Json PackTensors(const State& state, bool must_embed) {
+  size_t bytes = 0;
+  for (const NamedTensor& entry : state)
+    bytes += entry.same_as.empty() ? entry.tensor.size_bytes() : 0;
+  const bool embed = must_embed || bytes <= kEmbeddedBytesMax;
   std::string blob;
-  const Json entries = EncodeState(state, blob);
-  const bool embed = must_embed || blob.size() <= kEmbeddedBytesMax;
+  Json entries = EncodeState(state, blob, !embed);
+  for (Json& entry : entries) entry.erase("file");
   return {{"entries", entries}, {"base64", embed ? Json(Base64(blob)) : Json()}};
 }
 

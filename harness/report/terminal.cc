@@ -68,8 +68,29 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
                      OneLine(environment.value("torch", "")), where, RenderLines(lines));
 }
 
+// "load on 2 ranks, route full: 475 MiB, 240 MiB; shards: 237 MiB, 237 MiB".
+std::string DescribePeak(const MemoryPeak& peak) {
+  Names peaks;
+  Names shards;
+  for (const RankMemory& rank : peak.memory.ranks) {
+    peaks.push_back(DescribeBytes(rank.peak));
+    shards.push_back(DescribeBytes(rank.shards));
+  }
+  const auto listed = [](const Names& sizes) {
+    const bool alike =
+        sizes.size() > 1 && std::equal(sizes.begin() + 1, sizes.end(), sizes.begin());
+    return alike ? sizes.front() + " each" : Join(sizes, ", ");
+  };
+  return fmt::format("{} on {}, route {}: {}; shards: {}", peak.memory.step,
+                     Counted(std::ssize(peaks), "rank"), peak.test_case.route, listed(peaks),
+                     listed(shards));
+}
+
 std::vector<Line> Remarks(const PropertyResult& result) {
   std::vector<Line> lines;
+  Names peaks;
+  for (const auto& [key, peak] : result.peaks) peaks.push_back(DescribePeak(peak));
+  if (!peaks.empty()) lines.push_back({"peak memory", Join(peaks, "\n")});
   for (const Failure& failure : result.known) {
     const KnownBug& bug = *failure.known;
     std::string text = fmt::format("{}: {} ({})", bug.id, bug.title, Counted(failure.hits, "case"));

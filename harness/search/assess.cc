@@ -75,6 +75,7 @@ bool Assessment::JudgeWorld(const Steps& steps) {
     Conclude(property.judge(
         setting_, {attempt_.reference.ranks.front(), world, plan.source, attempt_.tolerances}));
   }
+  if (attempt_.verdict.agrees()) Conclude(JudgeMemory(world, setting_.model.live));
   return attempt_.verdict.agrees();
 }
 

@@ -66,6 +66,8 @@ void Investigation::ShrinkOnce(const ShrinkBudget& budget, bool fresh) {
 
 // Warm repeats are cheap, but only a pass in a fresh world proves that a failure comes and goes.
 void Investigation::CheckStability() {
+  // It has failed three times by now, and each repeat of a real model is dear.
+  if (trial_.Inventoried(failure_.smallest.model)->IsLarge()) return;
   const bool survives = failure_.attempt.sharded.survived;
   if (survives) {
     bool steady = true;

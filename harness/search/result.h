@@ -68,6 +68,12 @@ struct Setback {
   std::string reason;
 };
 
+// A drawn case in which a step took the most memory.
+struct MemoryPeak {
+  Case test_case;
+  StepMemory memory;
+};
+
 // What checking one property of one subject came to.
 struct PropertyResult {
   std::string subject;
@@ -83,6 +89,8 @@ struct PropertyResult {
   std::set<std::string> notes;
   double tolerance_used = 0;
   double seconds = 0;
+  // By step and world size.
+  std::map<std::pair<std::string, size_t>, MemoryPeak> peaks;
 };
 
 }  // namespace shardcheck

@@ -18,6 +18,18 @@ constexpr size_t kNotesMax = 12;
 // What this many hits have in common is taken for the finding's cause, and avoided.
 constexpr int kHitsBeforeSteering = 6;
 
+// Real weights get few cases, so the world sizes take turns, the largest first.
+uint64_t SeedOfDraw(const Domain& domain, uint64_t seed, int64_t draw) {
+  constexpr int kRedrawsMax = 1000;
+  seed = MixSeed(seed, std::to_string(draw));
+  if (!domain.subject().has_weights || domain.pinned()) return seed;
+  const int world = domain.worlds().rbegin()[draw % std::ssize(domain.worlds())];
+  for (int i = 0; i < kRedrawsMax && DrawCase(domain, seed).world != world; ++i) {
+    seed = MixSeed(seed, "again");
+  }
+  return seed;
+}
+
 }  // namespace
 
 Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
@@ -47,7 +59,7 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
     ThrowIfInterrupted();
     progress_(fmt::format("case {}", result_.tally.compared + 1));
     const Clock::time_point start = Clock::now();
-    const Case test_case = DrawWholeCase(trial_, domain, MixSeed(seed, std::to_string(draw)));
+    const Case test_case = DrawWholeCase(trial_, domain, SeedOfDraw(domain, seed, draw));
     Attempt attempt;
     if (const std::optional<std::string> reason = ReasonToSteer(test_case)) {
       attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
@@ -122,6 +134,10 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
   }
   result_.tally.Count(attempt.sharded.ranks.empty() ? 0 : test_case.world, attempt.spread);
   result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
+  for (const StepMemory& memory : attempt.memory) {
+    MemoryPeak& most = result_.peaks[{memory.step, memory.ranks.size()}];
+    if (memory.peak() >= most.memory.peak()) most = {test_case, memory};
+  }
   if (verdict.agrees()) return std::nullopt;
 
   habits_ = ObserveHabits(attempt);

@@ -20,7 +20,7 @@ State CastLike(State source, const Report& state) {
   for (NamedTensor& entry : source) {
     if (const Holding* held = state.Find(entry.key)) entry.tensor = Cast(entry.tensor, held->dtype);
   }
-  return source;
+  return SpoolState(std::move(source));
 }
 
 Verdict OnSingleDevice(Verdict verdict) {
@@ -167,17 +167,24 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
       return attempt;
     }
   }
-  const Setting setting{subject_,
-                        test_case,
-                        *std::get<InventoryPointer>(model),
-                        *std::get<InventoryPointer>(saved),
-                        options.control,
-                        executor_.HasValues()};
+  Setting setting{subject_,
+                  test_case,
+                  *std::get<InventoryPointer>(model),
+                  *std::get<InventoryPointer>(saved),
+                  options.control,
+                  executor_.HasValues()};
   if (const auto reason = options.reference_only ? std::nullopt : Screen(setting)) {
     attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
-  } else {
-    Perform(setting, options, attempt);
+    return attempt;
   }
+  if (subject_.has_weights && setting.values && options.golden == nullptr) {
+    auto weights = weights_.Fetch(test_case.saved.params);
+    if (auto* verdict = std::get_if<Verdict>(&weights)) return {std::move(*verdict)};
+    // Not the control's, which lacks the hooks that rename keys.
+    const Report& state = Inventoried(test_case.saved)->state;
+    setting.weights = FitWeights(subject_, std::get<State>(weights), state);
+  }
+  Perform(setting, options, attempt);
   return attempt;
 }
 
@@ -236,14 +243,31 @@ void Trial::PerformOnRanks(int world, const Steps& steps, bool fresh, bool refus
   perform(fresh);
   // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
   if (refusing && !fresh && AnyBusy(attempt.sharded)) perform(true);
+  for (StepMemory& step : MeasureMemory(attempt.sharded)) attempt.memory.push_back(std::move(step));
   for (const char* name : {kFilledReport, kShardedReport}) {
     attempt.spread.Add(MeasureSpread(Sightings(attempt.sharded, name)));
   }
 }
 
+Plan Trial::Prepare(const Setting& setting) {
+  const Property& property = FindProperty(setting.test_case.property);
+  const Subject& subject = setting.subject;
+  Plan plan = property.plan(setting);
+  plan.source = SpoolState(std::move(plan.source));
+  if (!setting.values) {
+    RemoveValues(setting, plan);
+  } else if (property.counts_memory && !subject.compiled &&
+             (subject.counts_memory || setting.model.IsLarge())) {
+    CountMemory(plan.saving);
+    CountMemory(plan.sharded);
+  }
+  return plan;
+}
+
 void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt) {
-  Plan& plan = attempt.plan = FindProperty(setting.test_case.property).plan(setting);
-  if (!setting.values) RemoveValues(setting, plan);
+  Plan& plan = attempt.plan = Prepare(setting);
+  if (subject_.counts_memory && (!setting.values || subject_.compiled))
+    attempt.verdict.notes.insert("memory is counted only for Python subjects on real ranks");
   fs::path folder;
   if (plan.keeps_files) {
     const std::optional<fs::path> made = executor_.CaseFolder();

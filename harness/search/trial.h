@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "harness/goldens/golden.h"
+#include "harness/judge/memory.h"
 #include "harness/judge/spread.h"
+#include "harness/search/weights.h"
 #include "properties/property.h"
 #include "properties/steps.h"
 
@@ -39,6 +41,8 @@ struct Attempt {
   Evidence reference;
   // The last world that ran.
   Evidence sharded;
+  // Empty unless it was counted.
+  std::vector<StepMemory> memory;
 };
 
 // Runs cases of one subject, on one device and on ranks, and judges them.
@@ -62,6 +66,8 @@ class Trial {
   // Why the case must not run, if anything says so beforehand.
   std::optional<std::string> Screen(const Setting& setting);
   Description DescribeAnew(const Build& build, bool control);
+  // Makes the plan, with its source where ranks can read it.
+  static Plan Prepare(const Setting& setting);
   void Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt);
   // Returns whether the single device refused.
   bool PerformOnOneDevice(const Setting& setting, const TrialOptions& options, Attempt& attempt);
@@ -71,6 +77,7 @@ class Trial {
   const Subject& subject_;
   std::vector<ToleranceRule> rules_;
   std::map<std::string, Description> descriptions_;
+  WeightStore weights_{executor_, subject_};
 };
 
 }  // namespace shardcheck

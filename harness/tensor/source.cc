@@ -1,7 +1,6 @@
 #include "harness/tensor/source.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "harness/base/errors.h"
 #include "harness/base/parallel.h"
@@ -10,16 +9,16 @@
 namespace shardcheck {
 namespace {
 
-class MemoryBytes : public ByteSource {
+class TensorBytes : public ByteSource {
  public:
-  explicit MemoryBytes(std::string bytes) : bytes_(std::move(bytes)) {}
+  explicit TensorBytes(Tensor tensor) : tensor_(std::move(tensor)) {}
   void Read(int64_t offset, int64_t count, char* out) const override {
-    SHARDCHECK_ASSERT(offset >= 0 && offset + count <= std::ssize(bytes_));
-    std::memcpy(out, bytes_.data() + offset, count);
+    const int64_t width = Info(tensor_.dtype()).size_bytes;
+    tensor_.Block(offset / width, count / width).copy(out, count);
   }
 
  private:
-  std::string bytes_;
+  Tensor tensor_;
 };
 
 class RowMajorBytes : public ByteSource {
@@ -72,7 +71,7 @@ TensorSource::TensorSource(DType dtype, Shape shape, std::vector<Chunk> chunks)
 
 TensorSource::TensorSource(const Tensor& tensor)
     : TensorSource(tensor.dtype(), tensor.shape(),
-                   {{std::make_shared<MemoryBytes>(tensor.bytes()), 0, {{0, tensor.size(), 1}}}}) {}
+                   {{std::make_shared<TensorBytes>(tensor), 0, {{0, tensor.size(), 1}}}}) {}
 
 Shape TensorSource::Frame() const {
   return chunks_.empty() || chunks_.front().extents.size() == 1 ? Shape{size()} : shape_;
@@ -140,6 +139,12 @@ Tensor TensorSource::Read(int64_t start, int64_t count) const {
 }
 
 Tensor TensorSource::ReadAll() const { return {dtype_, shape_, Read(0, size()).bytes()}; }
+
+Tensor TensorSource::Stream() const {
+  return Tensor::Streamed(dtype_, shape_, [source = *this](int64_t start, int64_t count) {
+    return source.Read(start, count).bytes();
+  });
+}
 
 int64_t TensorSource::BlockElements() const {
   // Two blocks of the least size stay in a core's cache. All workers' blocks share the budget.

@@ -67,6 +67,8 @@ class TensorSource {
   // A range, as a tensor of one dimension.
   Tensor Read(int64_t start, int64_t count) const;
   Tensor ReadAll() const;
+  // All of it, as a streamed tensor.
+  Tensor Stream() const;
 
   // How many elements to read at a time, so that the reads of its storage are not tiny.
   int64_t BlockElements() const;

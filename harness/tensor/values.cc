@@ -58,13 +58,18 @@ uint64_t MixSeed(uint64_t seed, std::string_view text) {
   return seed;
 }
 
-Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape) {
-  Tensor tensor(dtype, shape);
+Tensor StreamValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape) {
   const uint64_t key_seed = MixSeed(seed, key);
-  const DTypeInfo& info = Info(dtype);
-  const int64_t count = tensor.size();
-  for (int64_t i = 0; i < count; ++i) tensor.Set(i, GeneratedNumber(key_seed, i, info));
-  return tensor;
+  return Tensor::Streamed(dtype, shape, [key_seed, dtype](int64_t start, int64_t count) {
+    Tensor block(dtype, {count});
+    const DTypeInfo& info = Info(dtype);
+    for (int64_t i = 0; i < count; ++i) block.Set(i, GeneratedNumber(key_seed, start + i, info));
+    return block.bytes();
+  });
+}
+
+Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape) {
+  return {dtype, shape, StreamValues(seed, key, dtype, shape).Block(0, ElementCount(shape))};
 }
 
 bool IsReferencePoison(const Tensor& tensor, int64_t index) {

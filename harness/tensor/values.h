@@ -16,6 +16,8 @@ uint64_t MixSeed(uint64_t seed, std::string_view text);
 // bfloat16, so a value tells where it came from. Floats and integers of 32 bits or more change
 // when they pass through a narrower type.
 Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
+// The same values, made when they are read.
+Tensor StreamValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
 
 // Poison is what a model holds before a load. No generated value equals it. The single device
 // holds kReferencePoison, and rank r holds kRankPoison + r % kPoisonPeriod.

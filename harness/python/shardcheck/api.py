@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -98,6 +99,16 @@ OPTIONAL_HOOKS = (
 )
 
 
+def require_budget(budget: Any) -> None:
+    is_split = isinstance(budget, Mapping) and set(budget) <= {"load", "save"}
+    for part in budget.values() if is_split else (budget,):
+        if not (part is None or callable(part) or (isinstance(part, (int, float)) and part >= 0)):
+            raise TypeError(
+                "memory_budget must be a number of bytes, a function of (model, ctx) that returns "
+                f"one, or dict(load=..., save=...) of either, not {budget!r}"
+            )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Subject:
     """A model builder with the hooks that shard, load and save what it builds."""
@@ -115,6 +126,8 @@ class Subject:
     where: Callable[..., bool] | None = None
     refuses: Callable[..., bool] | None = None
     tolerances: Sequence[Tolerance] = ()
+    weights: Any = None
+    memory_budget: Any = None
     strict: bool | None = None
     load_optimizer: Callable[..., Any] | None = None
     save_adapters: Callable[..., Any] | None = None
@@ -134,6 +147,9 @@ class Subject:
         for hook in OPTIONAL_HOOKS:
             if getattr(self, hook) is not None and not callable(getattr(self, hook)):
                 raise TypeError(f"{hook} must be a function")
+        if not (callable(self.weights) or isinstance(self.weights, (str, os.PathLike, type(None)))):
+            raise TypeError("weights must be a path, or a function that returns a dict or a path")
+        require_budget(self.memory_budget)
         if self.strict not in (None, True, False) or self.reshards not in (True, False):
             raise TypeError("strict and reshards take True or False")
         if (self.write is None) != (self.read is None) or (self.read_plain and not self.write):

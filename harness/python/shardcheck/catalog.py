@@ -114,6 +114,8 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "wrappers": spelling(subject.wrappers),
         "own_save_optimizer": subject.save_optimizer is not None,
         "own_reference": subject.reference is not None,
+        "has_weights": subject.weights is not None,
+        "has_memory_budget": subject.memory_budget is not None,
         "has_where": subject.where is not None,
         "hooks": [name for name in OPTIONAL_HOOKS if getattr(subject, name) is not None],
         "strict": subject.strict,

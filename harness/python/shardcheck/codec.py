@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .holdings import Holding, spell_value
+from .large import BLOCK_BYTES, blocks_of, map_tensor
 from .run import Report
 
 
 def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[str, torch.Tensor]:
     """Tied keys share storage, as they do in a checkpoint that torch.load returns."""
     tensors: dict[str, torch.Tensor] = {}
+    maps: dict[str, Any] = {}
     for entry in entries:
         if "same_as" in entry:
             tensors[entry["key"]] = tensors[entry["same_as"]].detach()
+            continue
+        if "file" in entry:
+            tensors[entry["key"]] = map_tensor(entry, maps)
             continue
         dtype = getattr(torch, entry["dtype"])
         tensor = tensors[entry["key"]] = torch.empty(entry["shape"], dtype=dtype, device="cpu")
@@ -60,13 +65,18 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
     return entry
 
 
-def encode_report(report: Report) -> tuple[dict[str, Any], list[bytes]]:
+def encode_report(report: Report) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
+    """The messages to send. Values that outgrow one go ahead of the report, in blocks."""
     layouts: list[dict[str, Any]] = []
     entries = [encode_holding(holding, layouts) for holding in report.holdings]
-    chunks: list[bytes] = []
+    tensors = []
     for entry, holding in zip(entries, report.holdings):
         if report.with_values and holding.local is not None and not holding.local.is_meta:
-            chunks.append(tensor_bytes(holding.local))
-            entry["bytes"] = len(chunks[-1])
+            tensors.append(holding.local)
+            entry["bytes"] = holding.local.numel() * holding.local.element_size()
+    if sum(entry.get("bytes", 0) for entry in entries) > BLOCK_BYTES:
+        while tensors:
+            for block in blocks_of(tensors.pop(0).detach()):
+                yield {"event": "values"}, [tensor_bytes(block)]
     message = {"event": "report", "name": report.name, "facts": report.facts}
-    return {**message, "layouts": layouts, "holdings": entries}, chunks
+    yield {**message, "layouts": layouts, "holdings": entries}, list(map(tensor_bytes, tensors))

@@ -63,6 +63,14 @@ def shrunk_subject(architecture: Architecture, shrunk: Shrunk, shard: Any, about
     )
 
 
+def require_shardable(name: str, whole: nn.Module) -> None:
+    if unshardable_parameters(whole) and not can_leave_parameters_whole():
+        raise TargetUnavailable(
+            f"hf:{name} has parameters that FSDP2 cannot shard, and torch {torch.__version__} "
+            "cannot leave them out; use torch 2.7 or later"
+        )
+
+
 def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[str, Subject]:
     """`title` under FSDP2, and `title`_tp if the model has a tensor-parallel plan."""
     with warnings.catch_warnings():
@@ -78,11 +86,7 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
             f"hf:{name} cannot be shrunk from its {count_elements(whole):,} values: "
             f"{shrunk.obstacle}; give a folder with a small config.json of it, or write a subject"
         )
-    if unshardable_parameters(whole) and not can_leave_parameters_whole():
-        raise TargetUnavailable(
-            f"hf:{name} has parameters that FSDP2 cannot shard, and torch {torch.__version__} "
-            "cannot leave them out; use torch 2.7 or later"
-        )
+    require_shardable(name, whole)
     if split is not None and split.fitness < Fitness.COMPLETE:
         why_not = f"it cannot be shrunk for tensor parallelism: {split.obstacle}"
     about = f"FSDP2 by {', '.join(sorted(block_classes(whole))) or 'the whole model'}"

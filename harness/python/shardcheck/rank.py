@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import traceback
@@ -22,7 +23,7 @@ from .ledger import start_ledger
 from .probes import describe_environment, probe
 from .run import Report, Run
 from .settings import torch_settings
-from .steps import STEPS
+from .steps import perform_step
 from .wire import Wire
 
 
@@ -59,7 +60,8 @@ class Rank:
             self.wire.send(ending)
 
     def report(self, report: Report) -> None:
-        self.wire.send(*encode_report(report))
+        for message, chunks in encode_report(report):
+            self.wire.send(message, chunks)
 
     def join(
         self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str, store: str
@@ -82,8 +84,11 @@ class Rank:
             self.wire.send({"event": "step", "name": "call"})
             call_on_rank(imported_modules[-1], self.ctx)
             return
+        if any("file" in entry for entry in source):
+            # Wrappers make cycles, which would keep the last case's model beside this one's.
+            gc.collect()
         tensors = decode_tensors(source, blob)
         run = Run(self.subjects()[subject], self.ctx, tensors, self.report)
         for name, arguments in steps:
             self.wire.send({"event": "step", "name": name.partition(":")[0]})
-            STEPS[name](run, **arguments)
+            perform_step(run, name, **arguments)

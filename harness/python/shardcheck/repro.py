@@ -25,9 +25,9 @@ from .calls import on_ranks  # noqa: F401 (a test file with subjects may use it)
 from .catalog import import_subjects
 from .codec import decode_tensors
 from .joining import join_world
-from .repro_checks import check_values, freeze_report, make_check
+from .repro_checks import check_memory, check_values, freeze_report, make_check
 from .run import Report, Run
-from .steps import STEPS
+from .steps import perform_step
 
 # How a rank can end. The first three are also the script's exit codes.
 PASSED, FAILED, BROKEN, REFUSED = range(4)
@@ -81,12 +81,13 @@ def perform(
         reports[report.name] = freeze_report(report)
         case["narrowed"].update(report.facts.get("narrowed", {}))
         case["excused"][report.name] = report.facts.get("excused", ())
+        check_memory(case, report)
         case["declared"] |= report.facts.get("refuses", False)
 
     run = Run(subject, ctx, unpack_tensors(case["checkpoint"]), keep)
     for name, arguments in steps:
         try:
-            STEPS[name](run, **follow_edits(subject, name, arguments))
+            perform_step(run, name, **follow_edits(subject, name, arguments))
         except BaseException:  # Distributed Checkpoint's is no Exception.
             if name.partition(":")[0] != refusable:
                 raise

@@ -158,6 +158,12 @@ def check_unchanged(case: dict[str, Any], name: str, now: Any, before: Any) -> N
             )
 
 
+def check_memory(case: dict[str, Any], report: Report) -> None:
+    if case["kind"] == "memory" and "budget" in report.facts:
+        extra, budget = report.facts["peak"] - report.facts["shards"], report.facts["budget"]
+        assert extra <= budget, f"{report.name}: {extra} bytes beyond the shards, not {budget}"
+
+
 def read_files(path: pathlib.Path, expected: dict[str, Any]) -> dict[str, Any]:
     """The model's tensors in the files that this script had written, as torch reads them."""
     if path.is_dir():

@@ -6,6 +6,7 @@ Findings name a step by what stands before its colon.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from .building import (
     step_admit,
@@ -17,6 +18,8 @@ from .building import (
     step_shard,
     step_simplify,
 )
+from .large import step_weights
+from .memory import count_memory
 from .optimizers import (
     step_load_optimizer,
     step_make_optimizer,
@@ -25,6 +28,7 @@ from .optimizers import (
     step_save_optimizer,
     step_update,
 )
+from .run import Run
 from .running import step_outputs, step_rehearse
 from .settings import step_observe_settings, step_settle, step_unsettle
 from .state_steps import (
@@ -94,4 +98,12 @@ STEPS: dict[str, Callable[..., None]] = {
     "load_optimizer": step_load_optimizer,
     "update": step_update,
     "outputs": step_outputs,
+    "weights": step_weights,
 }
+
+
+def perform_step(run: Run, name: str, /, counted: bool = False, **arguments: Any) -> None:
+    if counted:
+        count_memory(run, name.partition(":")[0], lambda: STEPS[name](run, **arguments))
+    else:
+        STEPS[name](run, **arguments)
