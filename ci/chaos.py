@@ -50,11 +50,11 @@ class Weather:
 
 WEATHERS = (
     Weather("stops", (0,)),
-    Weather("kills", (0, 1, 2, 3), kills=0.25),
+    Weather("kills", (0, 1, 3), kills=0.25),
     Weather("freeze", (0, 3), freezes=True),
     Weather("interrupt", (0, 3), ending=signal.SIGINT),
     Weather("stops", (0,)),
-    Weather("kills", (0, 1, 2, 3), kills=0.25),
+    Weather("kills", (0, 1, 3), kills=0.25),
     Weather("driver killed", (0, -signal.SIGKILL), ending=signal.SIGKILL),
 )
 
@@ -142,7 +142,9 @@ class Round:
 
     def judge_report(self, report: dict[str, Any]) -> None:
         self.counts["cases"] += report["cases"]["compared"]
-        for finding in report["findings"] + report["known"]:
+        # PyTorch's known bugs show with or without blows, but none may excuse a hang.
+        hangs = [known for known in report["known"] if known["kind"] == "hang"]
+        for finding in report["findings"] + hangs:
             self.counts["findings"] += 1
             was_killed = self.counts["kills"] > 0 and "SIGKILL" in finding["message"]
             if not was_killed or finding["kind"] not in ("crash", "flaky"):

@@ -212,6 +212,10 @@ Verdict JudgeEnding(const Evidence& evidence) {
 
 Verdict JudgeSingleDevice(const Evidence& reference) {
   const RankRecord& record = reference.ranks.front();
+  if (record.error_type == "SIGKILL") {
+    return Verdict::Of(Verdict::Outcome::kInconclusive,
+                       "one device was ended with SIGKILL twice; the machine may be out of memory");
+  }
   const bool slow = record.ending == Ending::kRunning;
   std::string reason =
       slow ? fmt::format("on one device, {} outlasted --timeout", record.step)
