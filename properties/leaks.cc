@@ -84,7 +84,9 @@ Plan PlanLeaks(const Setting& setting) {
   AddWatched(plan, load, {settings});
   plan.sharded.push_back({"prepare:settle"});
   // PyTorch's own loads change their dict. That must not hide what else a subject's does.
-  const auto dicts = std::stable_partition(plan.checks.begin(), plan.checks.end(), [](const Check& check) { return check.what != kCallersDict; });
+  const auto dicts =
+      std::stable_partition(plan.checks.begin(), plan.checks.end(),
+                            [](const Check& check) { return check.what != kCallersDict; });
   std::reverse(dicts, plan.checks.end());
   return plan;
 }

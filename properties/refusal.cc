@@ -97,7 +97,11 @@ Plan PlanRefusal(const Setting& setting) {
   Append(plan.sharded, IsOn(test_case, "via") ? FileLoadSteps(test_case) : Steps{load});
   plan.AddToBoth({ObserveStep(kLoadedReport, true)});
   plan.checks = {LoadedCheck(),
-                 {.report = kMisfits, .expected = kMisfits, .step = "load", .what = kMisfits, .kind = Kind::kKeys}};
+                 {.report = kMisfits,
+                  .expected = kMisfits,
+                  .step = "load",
+                  .what = kMisfits,
+                  .kind = Kind::kKeys}};
   return plan;
 }
 

@@ -22,4 +22,6 @@ def save(model: nn.Module, ctx: sc.Context, **options: Any) -> Any:
         return training.get_full_model_state_dict(model, ctx.rank == 0, ctx.device)
     gather = training.gather_cpu_state_dict
     takes_model = "model" in inspect.signature(gather).parameters
-    return gather(model if takes_model else model.state_dict(), ctx.rank == 0, ctx.device, **options)
+    return gather(
+        model if takes_model else model.state_dict(), ctx.rank == 0, ctx.device, **options
+    )

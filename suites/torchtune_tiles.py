@@ -34,7 +34,9 @@ class CrossAttention(nn.Module):
         """Each token's loss. The bias makes even a tile of zeros count if it is attended."""
         text, seen = self.text(tokens), self.tiles(pixels.view(-1, 1)).view(-1, WIDTH)
         weights = (text @ seen.T).masked_fill(~mask, -1e4).softmax(-1) * mask
-        return nn.functional.cross_entropy(self.head(text + weights @ seen), tokens, reduction="none")
+        return nn.functional.cross_entropy(
+            self.head(text + weights @ seen), tokens, reduction="none"
+        )
 
 
 def make_sample(images: int, tiles: int) -> Any:
@@ -73,7 +75,9 @@ def run_batch(
         limit = {} if padding == "to_batch" else {"pad_max_tiles": tiles + padding}
         batch = collate(samples, pad_direction=side, **limit)
         parts = [from_batch(one, batch, i, side == "left") for i, one in enumerate(samples)]
-    losses = [model(*(part.to(ctx.device) for part in one[:3])).cpu()[one[3].any(1)] for one in parts]
+    losses = [
+        model(*(part.to(ctx.device) for part in one[:3])).cpu()[one[3].any(1)] for one in parts
+    ]
     return {
         "real mask entries": torch.cat([mask[real] for _, _, mask, real in parts]),
         "attended padding": torch.stack([mask[~real].sum() for _, _, mask, real in parts]),

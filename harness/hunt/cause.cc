@@ -11,7 +11,9 @@ constexpr int kShowingsForAnalogy = 3;
 Features NeedsOf(const Case& smallest) {
   Features needs = Traits(smallest);
   // These say only which tensor or world was taken, and any other may do as well.
-  std::erase_if(needs, [](const std::string& trait) { return trait.starts_with("entry=") || trait.starts_with("saved_world="); });
+  std::erase_if(needs, [](const std::string& trait) {
+    return trait.starts_with("entry=") || trait.starts_with("saved_world=");
+  });
   return needs;
 }
 
@@ -38,14 +40,17 @@ Cause::Cause(Failure failure)
 
 bool Cause::HasWhatItNeeds(const Case& test_case) const {
   const Features traits = Traits(test_case);
-  return std::any_of(needs_.begin(), needs_.end(), [&](const Features& needs) { return HasAll(traits, needs); });
+  return std::any_of(needs_.begin(), needs_.end(),
+                     [&](const Features& needs) { return HasAll(traits, needs); });
 }
 
 bool Cause::MayExplain(const Case& test_case, const Finding& finding) const {
   return Gist(finding) == gist_ && HasWhatItNeeds(test_case);
 }
 
-bool Cause::HasShownWith(const Case& test_case) const { return shown_.contains({test_case.shard, test_case.route}); }
+bool Cause::HasShownWith(const Case& test_case) const {
+  return shown_.contains({test_case.shard, test_case.route});
+}
 
 void Cause::Absorb(const Case& test_case) {
   ++failure_.hits;
@@ -53,7 +58,8 @@ void Cause::Absorb(const Case& test_case) {
   properties_.insert(test_case.property);
   shown_.emplace(test_case.shard, test_case.route);
   const Case& own = failure_.smallest;
-  if (test_case.property != own.property) failure_.also_with.insert("property=" + test_case.property);
+  if (test_case.property != own.property)
+    failure_.also_with.insert("property=" + test_case.property);
   if (test_case.shard != own.shard) failure_.also_with.insert("shard=" + test_case.shard);
   if (test_case.route != own.route) failure_.also_with.insert("route=" + test_case.route);
 }
@@ -61,7 +67,8 @@ void Cause::Absorb(const Case& test_case) {
 bool Cause::AbsorbVariant(const Case& smallest, const Finding& finding) {
   const Features needs = NeedsOf(smallest);
   const bool same_route = smallest.route == failure_.smallest.route;
-  if (Gist(finding) != gist_ || ChoicesIn(needs) != ChoicesIn(needs_.front()) || !(HasShownWith(smallest) || (same_route && !needs.empty()))) {
+  if (Gist(finding) != gist_ || ChoicesIn(needs) != ChoicesIn(needs_.front()) ||
+      !(HasShownWith(smallest) || (same_route && !needs.empty()))) {
     return false;
   }
   for (const std::string& trait : needs) {
@@ -73,14 +80,17 @@ bool Cause::AbsorbVariant(const Case& smallest, const Finding& finding) {
 }
 
 bool Cause::Foretells(const Case& test_case) const {
-  if (misses_ > 2 * failure_.hits || test_case.world < world_min_ || !properties_.contains(test_case.property)) return false;
+  if (misses_ > 2 * failure_.hits || test_case.world < world_min_ ||
+      !properties_.contains(test_case.property))
+    return false;
   int recipes = 0;
   int routes = 0;
   for (const auto& [shard, route] : shown_) {
     recipes += route == test_case.route ? 1 : 0;
     routes += shard == test_case.shard ? 1 : 0;
   }
-  const bool by_analogy = std::max(recipes, routes) >= kShowingsForAnalogy && !cleared_.contains({test_case.shard, test_case.route});
+  const bool by_analogy = std::max(recipes, routes) >= kShowingsForAnalogy &&
+                          !cleared_.contains({test_case.shard, test_case.route});
   return (HasShownWith(test_case) || by_analogy) && HasWhatItNeeds(test_case);
 }
 

@@ -41,16 +41,22 @@ Case Rehoused(Case test_case, const Inventory& model) {
   Stacks moved;
   for (Stack stack : test_case.stacks) {
     if (!stack.path.empty() && !Contains(model.wrappable, stack.path) && !model.wrappable.empty()) {
-      const auto alike = std::find_if(model.wrappable.begin(), model.wrappable.end(),
-                                      [&](const std::string& path) { return leaf(path) == leaf(stack.path); });
+      const auto alike =
+          std::find_if(model.wrappable.begin(), model.wrappable.end(),
+                       [&](const std::string& path) { return leaf(path) == leaf(stack.path); });
       stack.path = alike != model.wrappable.end() ? *alike : model.wrappable.front();
     }
     const bool shards = Contains(stack.recipes, test_case.shard);
-    const bool taken = std::any_of(moved.begin(), moved.end(), [&](const Stack& other) { return other.path == stack.path; });
-    if (!taken && (!shards || stack.path.empty() || Contains(model.shardable, stack.path))) moved.push_back(stack);
+    const bool taken = std::any_of(moved.begin(), moved.end(),
+                                   [&](const Stack& other) { return other.path == stack.path; });
+    if (!taken && (!shards || stack.path.empty() || Contains(model.shardable, stack.path)))
+      moved.push_back(stack);
   }
-  std::stable_sort(moved.begin(), moved.end(), [](const Stack& a, const Stack& b) { return a.path.size() > b.path.size(); });
-  if (moved.size() != test_case.stacks.size() || !std::is_permutation(moved.begin(), moved.end(), test_case.stacks.begin())) test_case.stacks = moved;
+  std::stable_sort(moved.begin(), moved.end(),
+                   [](const Stack& a, const Stack& b) { return a.path.size() > b.path.size(); });
+  if (moved.size() != test_case.stacks.size() ||
+      !std::is_permutation(moved.begin(), moved.end(), test_case.stacks.begin()))
+    test_case.stacks = moved;
   return test_case;
 }
 
@@ -151,7 +157,9 @@ void Hunt::Try(Ground& ground, const Case& test_case) {
   if (!compared) return;
   result.tally.Count(test_case.world, attempt.spread);
   for (Cause& cause : causes_) {
-    if (cause.Foretells(test_case) && !(verdict.found() && cause.MayExplain(test_case, verdict.finding))) cause.NoteMiss(test_case);
+    if (cause.Foretells(test_case) &&
+        !(verdict.found() && cause.MayExplain(test_case, verdict.finding)))
+      cause.NoteMiss(test_case);
   }
   if (verdict.found() && !Absorbed(test_case, verdict.finding)) {
     Investigate({.drawn = test_case,
@@ -214,7 +222,8 @@ void Hunt::Minimize(Failure& failure) {
                if (!HasAll(words, needed)) return false;
                progress_("shrinking " + DescribeBuilds(failure.smallest));
                const auto model = trial_.Inventoried(candidate.model);
-    if (model != nullptr && ShowsAgain(failure, Rehoused(candidate, *model), false)) return true;
+               if (model != nullptr && ShowsAgain(failure, Rehoused(candidate, *model), false))
+                 return true;
                Features lost = Traits(failure.smallest);
                std::erase_if(lost, [&](const std::string& word) { return words.contains(word); });
                const bool same_sizes = Sizes(candidate) == Sizes(failure.smallest);

@@ -68,7 +68,8 @@ std::string Gist(const Finding& finding) {
   const Names lines = Split(finding.lines.at(0).text, '\n');
   std::string reason = lines.size() > 1 && lines[0].ends_with(':') ? lines[1] : lines[0];
   constexpr std::string_view kCaught = "exception occurred : (";
-  if (const size_t at = reason.find(kCaught); at != std::string::npos) reason.erase(0, at + kCaught.size() + 1);
+  if (const size_t at = reason.find(kCaught); at != std::string::npos)
+    reason.erase(0, at + kCaught.size() + 1);
   Names words;
   for (const std::string& word : Split(reason, ' ')) {
     if (word.find_first_of("'\"`[({.") != std::string::npos && !words.empty()) break;
