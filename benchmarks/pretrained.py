@@ -1,6 +1,6 @@
 """Checks pretrained GPT-2 and ViT on 2 and 3 ranks, and measures the driver's peak memory.
 
-Usage: pretrained.py PYTHON_WITH_TRANSFORMERS. It downloads both models, about 850 MiB.
+Usage: pretrained.py PYTHON_WITH_TRANSFORMERS [RUN...]. It downloads both models, about 850 MiB.
 """
 
 from __future__ import annotations
@@ -46,8 +46,12 @@ def main() -> int:
         arguments, expected = RUNS[name]
         with tempfile.TemporaryDirectory() as out:
             options = ["--python", python, "--world", "2,3", "--cases", "2", "--timeout", "600"]
+            before = os.times()
             code, peak = run_watched([SHARDCHECK, "run", *arguments, *options, "--out", out])
-        print(f"{name}: exit {code}, the driver peaked at {peak:.0f} MiB\n", flush=True)
+            after = os.times()
+        wall, cpu = after.elapsed - before.elapsed, sum(after[2:4]) - sum(before[2:4])
+        print(f"{name}: exit {code} in {wall:.0f} s ({cpu:.0f} s of CPU)", end="; ")
+        print(f"the driver peaked at {peak:.0f} MiB\n", flush=True)
         failed |= code != expected or peak >= DRIVER_MIB_MAX
     return int(failed)
 
