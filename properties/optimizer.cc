@@ -46,9 +46,11 @@ void AddOptimizerSave(const Setting& setting, Plan& plan) {
 
 void AddOptimizerLoad(const Setting& setting, Plan& plan) {
   const Case& test_case = setting.test_case;
-  // Distributed Checkpoint reads only the keys that its caller already has.
+  // Distributed Checkpoint reads only the keys that its caller already has, and a subject's own
+  // load may go through it.
   const bool files = IsOn(test_case, "via");
-  plan.AddToBoth(NewOptimizerSteps(setting, files && IsOn(test_case, "scheduler")));
+  const bool needs_keys = files || test_case.route == kOwn;
+  plan.AddToBoth(NewOptimizerSteps(setting, needs_keys && IsOn(test_case, "scheduler")));
   plan.reference.push_back({"load_optimizer", {{"route", "plain"}, {"flags", Json::object()}}});
   plan.sharded.push_back(
       {"load_optimizer",

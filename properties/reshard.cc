@@ -173,20 +173,21 @@ PropertyOptions ReshardOptions(const Subject& subject, const std::vector<int>& w
     return name != "same" && !Contains(subject.shards, name);
   });
   const bool restores_plain = !subject.Has("write") || subject.Has("read_plain");
-  PropertyOptions options = {
-      world,
-      shard,
-      MakeOption("saved_wrappers",
-                 [=](const Case& c) {
-                   return portable(c) && !IsOn(c, "saved_shard") &&
-                          c.stacks.size() + RecipesUsed(c).size() > 2;
-                 }),
-      MakeOption("restore",
-                 [=](const Case& c) { return c.route != "state_dict" && restores_plain; }),
-      MakeOption("format", on({"sharded"})),
-      MakeOption("extras", [](const Case& c) {
-        return c.route == "sharded" && Chosen(c, "format") != "safetensors";
-      })};
+  Option restore = MakeOption(
+      "restore", [=](const Case& c) { return c.route != "state_dict" && restores_plain; });
+  restore.even = subject.Has("write") && !subject.Has("read");
+  PropertyOptions options = {world,
+                             shard,
+                             MakeOption("saved_wrappers",
+                                        [=](const Case& c) {
+                                          return portable(c) && !IsOn(c, "saved_shard") &&
+                                                 c.stacks.size() + RecipesUsed(c).size() > 2;
+                                        }),
+                             restore,
+                             MakeOption("format", on({"sharded"})),
+                             MakeOption("extras", [](const Case& c) {
+                               return c.route == "sharded" && Chosen(c, "format") != "safetensors";
+                             })};
   Option fsdp1_state = MakeOption(
       "fsdp1_state", [](const Case& c) { return c.route == "state_dict" && UsesFsdp1(c); });
   fsdp1_state.even = true;
@@ -209,6 +210,9 @@ std::optional<std::string> ReshardRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
   if (setting.model.HasQuantized())
     return "quantising a gathered tensor again changes it; quantized checks such a model";
+  if (setting.Uses("write") && !setting.Uses("read") && !IsOn(test_case, "restore")) {
+    return "the subject's files load only into a model that is not sharded yet";
+  }
   if (Chosen(test_case, "format") == "safetensors" && !setting.model.ObjectKeys().empty()) {
     return "safetensors holds nothing but tensors";
   }

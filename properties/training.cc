@@ -87,9 +87,11 @@ std::optional<std::string> OptimizerRule(const Setting& setting) {
                            Chosen(test_case, "gradients") == "one_missing";
   if (trained == 0) return "the model has no parameter that is trained";
   if (singles_out && trained < 2) return "the model has only one parameter that is trained";
-  // A subject's own function may flatten too.
-  if (singles_out && (Contains(RecipesUsed(test_case), "fsdp1") || test_case.shard == kOwn)) {
+  if (singles_out && Contains(RecipesUsed(test_case), "fsdp1")) {
     return "FSDP1 without use_orig_params cannot treat one parameter apart";
+  }
+  if (singles_out && test_case.shard == kOwn) {
+    return "the subject's own shard may flatten parameters, so none is treated apart";
   }
   return std::nullopt;
 }
