@@ -173,7 +173,13 @@ void ForkServer::RefuseImport(const Json& error) const {
   std::string where;
   if (!frames.empty()) where = "\n  at " + Describe(frames.front());
   if (frames.size() > 1) where += "\n  at " + Describe(frames.back());
-  throw BadImport(fmt::format("{} does not import: {}{}", options_.file.string(), cause, where));
+  const std::string advice =
+      error.at("type") == "ModuleNotFoundError"
+          ? fmt::format("; install it for {}, or give --python an interpreter that has it",
+                        options_.python)
+          : "";
+  throw BadImport(
+      fmt::format("{} does not import: {}{}{}", options_.file.string(), cause, advice, where));
 }
 
 Server::Started ForkServer::Start(const fs::path& log, const fs::path& stacks) {
