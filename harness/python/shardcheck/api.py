@@ -152,19 +152,26 @@ class Subject:
         require_budget(self.memory_budget)
         if self.strict not in (None, True, False) or self.reshards not in (True, False):
             raise TypeError("strict and reshards take True or False")
-        if (self.write is None) != (self.read is None) or (self.read_plain and not self.write):
-            raise TypeError("write and read go together, and read_plain needs both")
+        if (self.write is None) != (self.read is None and self.read_plain is None):
+            raise TypeError("write goes together with read, read_plain or both")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.build(*args, **kwargs)
 
 
-def subject(build: Callable[..., Any] | None = None, **arguments: Any) -> Any:
-    """Marks a function that builds a plain model. The arguments are `Subject`'s fields."""
+def subject(build: Callable[..., Any] | None = None, stack: Any = None, **arguments: Any) -> Any:
+    """Marks a function that builds a plain model. The arguments are `Subject`'s fields.
+
+    A `stack`, from `shardcheck.stacks`, gives defaults for them, and may wrap the function.
+    """
+    if stack is not None and not isinstance(stack, Mapping):
+        raise TypeError("stack takes what a recipe returns, as in stack=stacks.accelerate_fsdp()")
+    arguments = {**(stack or {}), **arguments}
+    wrap = arguments.pop("builder", lambda function: function)
     known = [field.name for field in dataclasses.fields(Subject)][1:]
     for name in arguments:
         if name not in known:
             raise TypeError(f"subject() has no argument '{name}'; it takes {', '.join(known)}")
     if build is not None:
-        return Subject(build, **arguments)
-    return lambda function: Subject(function, **arguments)
+        return Subject(wrap(build), **arguments)
+    return lambda function: Subject(wrap(function), **arguments)

@@ -20,6 +20,7 @@ from .compat import (
     has_own_shard_order,
     shard_order,
 )
+from .stack_shards import stack_shards
 from .subclasses import dense_values, granule_of, is_dense, unread_parts
 from .tree import Node, join
 
@@ -142,7 +143,7 @@ def part_holdings(outer: Holding) -> list[Holding]:
 
 
 def flat_holdings(model: nn.Module) -> dict[int, dict[str, Holding]]:
-    """FSDP1's parameters by owner and name: each is a run of its unit's flat local shard."""
+    """Parameters by owner and name, where each is a run of a flat local shard, as in FSDP1."""
     found: dict[int, dict[str, Holding]] = {}
     for unit in model.modules():
         if not isinstance(unit, FullyShardedDataParallel) or unit._handle is None:
@@ -167,6 +168,11 @@ def flat_holdings(model: nn.Module) -> dict[int, dict[str, Holding]]:
         for shared in flat._shared_param_infos:
             primary = found[id(shared.prim_module)][shared.prim_param_name]
             found.setdefault(id(shared.module), {})[shared.param_name] = primary
+    for run in stack_shards(model):
+        layout = {"kind": "flat", "start": run.start}
+        holding = Holding("", "parameter", run.local, run.shape, layout, run.local)
+        for module, name in run.owners:
+            found.setdefault(id(module), {})[name] = holding
     return found
 
 

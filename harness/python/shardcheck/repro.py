@@ -27,6 +27,7 @@ from .codec import decode_tensors
 from .joining import join_world
 from .repro_checks import check_memory, check_values, freeze_report, make_check
 from .run import Report, Run
+from .stacks import peft_adapter  # noqa: F401 (pastes the recipes, which subjects may use)
 from .steps import perform_step
 
 # How a rank can end. The first three are also the script's exit codes.
@@ -209,9 +210,9 @@ def reproduce(case: dict[str, Any]) -> int:
     """Exits 1 while the fault shows, 0 once it is fixed, and 2 if the subject does not run."""
     # The subject's file imports shardcheck, and this script has all that it can ask for.
     script = sys.modules["__main__"]
-    for name in ("shardcheck", "shardcheck.recipes", "shardcheck.routes"):
+    for name in ("shardcheck", "shardcheck.recipes", "shardcheck.routes", "shardcheck.stacks"):
         sys.modules[name] = script
-    vars(script).update(recipes=script, routes=script)
+    vars(script).update(recipes=script, routes=script, stacks=script)
     if len(sys.argv) == 5:
         run_process(case, sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
 
