@@ -66,7 +66,6 @@ endif()
 
 if(BUILD_TESTING)
   add_subdirectory(tests)
-  add_subdirectory(tests/checkpoints)
 endif()
 
 add_executable(read_and_memcmp benchmarks/read_and_memcmp.cc)

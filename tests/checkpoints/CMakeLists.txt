@@ -5,11 +5,6 @@ if(SHARDCHECK_FUZZ)
 endif()
 
 # These drive the command. Only one of the files needs torch.
-function(add_checkpoint_pytest name label)
-  add_test(NAME ${name} COMMAND "${SHARDCHECK_TEST_PYTHON}" -m pytest -q -p no:cacheprovider ${ARGN}
-           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 600
-                       ENVIRONMENT "SHARDCHECK=$<TARGET_FILE:shardcheck>")
-endfunction()
-add_checkpoint_pytest(checkpoints.commands unit . --ignore=test_with_torch.py)
-add_checkpoint_pytest(checkpoints.torch gloo test_with_torch.py)
+set(pytest_seconds_max 600)
+add_pytest(checkpoints.commands unit . --ignore=test_with_torch.py)
+add_pytest(checkpoints.torch gloo test_with_torch.py)

@@ -1,12 +1,4 @@
-set(SHARDCHECK_TEST_PYTHON "${PROJECT_SOURCE_DIR}/.venv/bin/python"
-    CACHE FILEPATH "An interpreter with torch and pytest, for the end-to-end tests")
-
-function(add_pytest name label)
-  add_test(NAME ${name} COMMAND "${SHARDCHECK_TEST_PYTHON}" -m pytest -q -p no:cacheprovider ${ARGN}
-           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1200
-                       ENVIRONMENT "SHARDCHECK=$<TARGET_FILE:shardcheck>")
-endfunction()
+set(pytest_seconds_max 1200)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
 list(REMOVE_ITEM files test_versions.py test_releases.py test_wheel.py test_tools.py
