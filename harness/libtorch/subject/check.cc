@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "harness/base/interrupt.h"
+#include "harness/base/process.h"
 #include "harness/base/text.h"
 #include "harness/cli/commands.h"
 #include "harness/libtorch/subject/server.h"
@@ -13,8 +14,6 @@
 
 namespace shardcheck {
 namespace {
-
-std::string ThisProgram() { return fs::read_symlink("/proc/self/exe"); }
 
 // Runs one of the driver's commands in this process, and prints what the command line would.
 RunResult Drive(void (*command)(const Options&, Terminal&, RunResult&), const Options& options) {
@@ -39,7 +38,7 @@ RunResult Drive(void (*command)(const Options&, Terminal&, RunResult&), const Op
 Options AsCommandLine(const std::string& name, const CheckOptions& check) {
   Options options;
   options.command = check.golden_dir.empty() ? Command::kRun : Command::kGoldenCheck;
-  options.targets = {ThisProgram() + "::" + name};
+  options.targets = {OwnExecutable().string() + "::" + name};
   options.golden_dir = check.golden_dir;
   options.ranks = check.ranks;
   options.device = check.device;
@@ -88,7 +87,7 @@ void ServeSubjects(int argc, char** argv) {
   Options options;
   options.command = Command::kReplay;
   options.case_file = argv[2];
-  options.targets = {ThisProgram()};
+  options.targets = {OwnExecutable().string()};
   CatchInterrupts();
   std::exit(Drive(ReplayCase, options).Exit());
 }

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstdio>
 
+#include "harness/base/process.h"
 #include "harness/libtorch/subject/catalog.h"
 #include "harness/libtorch/subject/hosting.h"
 #include "harness/libtorch/subject/steps.h"
@@ -25,7 +26,7 @@ bool HasCudaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY) != nullptr; }
 
 Json DescribeEnvironment() {
   Json environment = {{"python", nullptr},
-                      {"executable", fs::read_symlink("/proc/self/exe").string()},
+                      {"executable", OwnExecutable().string()},
                       {"torch", TORCH_VERSION},
                       {"torch_commit", nullptr},
                       {"cpu_capability", at::get_cpu_capability()},
