@@ -14,8 +14,7 @@ namespace shardcheck {
 std::vector<Target> ParseTargets(const Options& options) {
   std::vector<Target> targets;
   for (const std::string& text : options.targets) {
-    const size_t separator = text.rfind("::");
-    const std::string source = text.substr(0, separator);
+    const auto [source, subject] = SplitTarget(text);
     const bool named = IsNamedTarget(source, options.targets_folder);
     const fs::path file =
         named ? WriteSubjectFile(source, {options.targets_folder, options.out,
@@ -39,11 +38,10 @@ std::vector<Target> ParseTargets(const Options& options) {
     });
     const bool is_new = same == targets.end();
     if (is_new) same = targets.insert(same, {file, {}, named});
-    if (separator == std::string::npos) {
+    if (!subject) {
       same->subjects.clear();
     } else if (is_new || !same->subjects.empty()) {
-      const std::string name = text.substr(separator + 2);
-      if (!Contains(same->subjects, name)) same->subjects.push_back(name);
+      if (!Contains(same->subjects, *subject)) same->subjects.push_back(*subject);
     }
   }
   if (options.pretrained && std::none_of(targets.begin(), targets.end(),

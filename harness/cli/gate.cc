@@ -6,6 +6,7 @@
 #include "harness/cli/commands.h"
 #include "harness/cli/job.h"
 #include "harness/gate/interpreter.h"
+#include "harness/gate/named_target.h"
 #include "harness/gate/reports.h"
 #include "harness/render/view.h"
 
@@ -97,8 +98,7 @@ class Gate {
  private:
   Answer Holds(const std::vector<Condition>& when, const Options& options) {
     Names files;
-    for (const std::string& target : options.targets)
-      files.push_back(target.substr(0, target.rfind("::")));
+    for (const std::string& target : options.targets) files.push_back(SplitTarget(target).source);
     PythonInterpreter interpreter(ChoosePython(options.python), files);
     try {
       return Evaluate(when, interpreter);

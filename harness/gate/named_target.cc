@@ -56,6 +56,12 @@ std::string PythonText(const std::string& text) { return Dump(Json(text)); }
 
 }  // namespace
 
+TargetParts SplitTarget(const std::string& text) {
+  const size_t separator = text.rfind("::");
+  if (separator == std::string::npos) return {text, std::nullopt};
+  return {text.substr(0, separator), text.substr(separator + 2)};
+}
+
 bool IsNamedTarget(const std::string& text, const fs::path& folder) {
   if (text.starts_with(kHubPrefix) || (!text.empty() && HasConfig(folder / text))) return true;
   std::error_code ignored;

@@ -1,10 +1,19 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "harness/base/files.h"
 
 namespace shardcheck {
+
+// "file::name", or a source alone.
+struct TargetParts {
+  std::string source;
+  std::optional<std::string> subject;
+};
+
+TargetParts SplitTarget(const std::string& text);
 
 // A target that needs no file of the user's: hf:NAME, a folder with a config.json, or
 // package.module:factory. The driver writes the subject's file, so that whatever takes a file,

@@ -100,9 +100,9 @@ SuiteCheck ReadCheck(const SuiteTable& table, const fs::path& folder, SuiteCheck
   Names written;
   table.ReadTexts("subjects", check.subjects, [&](const std::string& target) {
     written.push_back(target);
-    const size_t separator = std::min(target.rfind("::"), target.size());
-    if (IsNamedTarget(target.substr(0, separator), folder)) return target;
-    return Existing(folder, target.substr(0, separator)) + target.substr(separator);
+    const std::string source = SplitTarget(target).source;
+    if (IsNamedTarget(source, folder)) return target;
+    return Existing(folder, source) + target.substr(source.size());
   });
   if (written.empty()) throw BadInput(check.place + ": 'subjects' needs at least one file");
   table.ReadText("name", check.name);
