@@ -1,15 +1,17 @@
 #include "harness/gate/interpreter.h"
 
-#include "harness/base/embedded.h"
 #include "harness/base/process.h"
 #include "harness/base/text.h"
+#include "harness/report/paste.h"
 
 namespace shardcheck {
 
 Json PythonInterpreter::AskFact(const std::string& kind, const std::string& name) const {
   const ScratchFolder scratch;
   const fs::path answer = scratch.path() / "answer.json";
-  const std::string script(EmbeddedFiles().at("harness/python/shardcheck/facts.py"));
+  std::string script = "from __future__ import annotations\n";
+  std::set<std::string> pasted;
+  PasteModule("facts", pasted, script);
   Names words = {python_, "-c", script, kind, name, answer};
   words.insert(words.end(), subject_files_.begin(), subject_files_.end());
   const ProcessResult result = RunProcess(words);

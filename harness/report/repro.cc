@@ -5,6 +5,7 @@
 #include "harness/base/embedded.h"
 #include "harness/base/text.h"
 #include "harness/protocol/program.h"
+#include "harness/report/paste.h"
 #include "harness/tensor/values.h"
 #include "properties/checks.h"
 
@@ -34,26 +35,6 @@ Json PackTensors(const State& state, bool must_embed) {
   Json entries = EncodeState(state, blob, !embed);
   for (Json& entry : entries) entry.erase("file");
   return {{"entries", entries}, {"base64", embed ? Json(Base64(blob)) : Json()}};
-}
-
-// Appends a module of ours to `script`, after the modules that it imports from.
-void PasteModule(const std::string& name, std::set<std::string>& pasted, std::string& script) {
-  if (!pasted.insert(name).second) return;
-  constexpr std::string_view kOwnImport = "from .";
-  std::string body = fmt::format("\n\n# ---- shardcheck/{}.py ----\n", name);
-  bool in_import = false;
-  for (const std::string& line :
-       Split(EmbeddedFiles().at(fmt::format("harness/python/shardcheck/{}.py", name)), '\n')) {
-    if (line.starts_with(kOwnImport)) {
-      PasteModule(Split(line.substr(kOwnImport.size()), ' ').front(), pasted, script);
-      in_import = line.ends_with('(');
-    } else if (in_import) {
-      in_import = line != ")";
-    } else if (!line.starts_with("from __future__")) {
-      body += line + "\n";
-    }
-  }
-  script += body;
 }
 
 // Appends the modules that a subject's file takes names from, as in "from shardcheck.hf import".

@@ -5,38 +5,27 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import math
-import os
 import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from .api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, Subject
+from .packages import admit_neighbours
 
 # The users' files that this process has run.
 imported_modules: list[ModuleType] = []
 
 
-def module_name(path: str) -> tuple[str, str]:
-    """A file's dotted name, and the folder that holds its outermost package."""
-    folder, name = os.path.split(os.path.splitext(path)[0])
-    while os.path.exists(os.path.join(folder, "__init__.py")) and os.path.basename(folder):
-        folder, package = os.path.split(folder)
-        name = f"{package}.{name}"
-    return name, folder
-
-
 def import_subjects(path: str) -> dict[str, Subject]:
     """Runs the file as a module that can import its neighbours."""
-    name, root = module_name(path)
-    sys.path.append(root)
+    name = admit_neighbours(path)
     if name in sys.modules:
         name = f"{name}_subjects"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     imported_modules.append(module)
-    sys.path.insert(0, os.path.dirname(path))
     # Cached bytecode can hide an edit made within the same second.
     with open(path, "rb") as source:
         exec(compile(source.read(), path, "exec", dont_inherit=True), vars(module))

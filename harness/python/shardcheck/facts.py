@@ -1,4 +1,4 @@
-"""Answers one question about this interpreter, as a line of JSON. It runs alone, as `python -c`."""
+"""Answers one question about this interpreter, as a line of JSON. It is pasted into `python -c`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import importlib.metadata
 import importlib.util
 import inspect
 import json
-import pathlib
+import os
 import sys
 from typing import Any
+
+from .packages import admit_neighbours
 
 
 def resolve(dotted: str) -> Any:
@@ -54,10 +56,8 @@ def package(name: str) -> dict[str, Any] | None:
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if entry]
-    for file in map(pathlib.Path, sys.argv[4:]):
-        folders = file.absolute().parents
-        sys.path.insert(0, str(folders[0]))
-        sys.path.append(str(next(one for one in folders if not (one / "__init__.py").exists())))
+    for file in sys.argv[4:]:
+        admit_neighbours(os.path.abspath(file))
     answer = has(sys.argv[2]) if sys.argv[1] == "has" else package(sys.argv[2])
     with open(sys.argv[3], "w") as output:
         json.dump(answer, output)
