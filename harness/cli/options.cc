@@ -9,6 +9,7 @@
 #include "harness/base/text.h"
 #include "harness/cli/completion.h"
 #include "harness/gate/reports.h"
+#include "harness/protocol/names.h"
 
 namespace shardcheck {
 namespace {
@@ -83,7 +84,7 @@ void AddRankOptions(CLI::App& command, Options& options) {
   command
       .add_option("--ranks", options.ranks,
                   "The backend (default: nccl with two GPUs or more, else gloo)")
-      ->type_name("gloo|nccl|sim|fake");
+      ->type_name(Join(KindsOfRanks(), "|"));
   AddList(command, "--require", options.requirements, "LIST",
           "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
 }

@@ -24,12 +24,13 @@ Names ListItems(std::string list) {
 
 Requirements::Requirements(const std::string& list) {
   constexpr std::string_view kWorld = "world>=";
+  Names known = KindsOfRanks();
+  known.insert(known.end(), {"cpu", "cuda", "split", "world>=N"});
   for (const std::string& item : ListItems(list)) {
     if (item.starts_with(kWorld)) {
       world_min_ = std::max(world_min_, ParseWorldSize(item.substr(kWorld.size())));
     } else {
-      RequireKnown("requirement", item,
-                   {"gloo", "nccl", "sim", "fake", "cpu", "cuda", "split", "world>=N"});
+      RequireKnown("requirement", item, known);
       words_.push_back(item);
     }
   }
