@@ -6,6 +6,10 @@ std::string Dump(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string ValidUtf8(const std::string& text) {
+  return Json::parse(Dump(text)).get<std::string>();
+}
+
 Json ParseJson(std::string_view text) {
   static constexpr int kDepthMax = 64;
   return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {

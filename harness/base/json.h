@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 // Never throws: bytes that are not UTF-8 are replaced. A negative `indent` gives one line.
 std::string Dump(const Json& value, int indent = -1);
 
+// `text` with the bytes that are not UTF-8 replaced, as Dump replaces them.
+std::string ValidUtf8(const std::string& text);
+
 // Throws a Json::exception, or BadInput for nesting deep enough to exhaust the stack.
 Json ParseJson(std::string_view text);
 

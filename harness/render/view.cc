@@ -10,8 +10,7 @@ namespace {
 using Status = FindingView::Status;
 
 std::string Clean(const Json& value) {
-  // Through JSON and back, to replace bytes that are not UTF-8.
-  return Printable(value.is_string() ? Json::parse(Dump(value)).get<std::string>() : Dump(value));
+  return Printable(value.is_string() ? ValidUtf8(value.get<std::string>()) : Dump(value));
 }
 
 std::string TextAt(const Json& entry, const char* field) {

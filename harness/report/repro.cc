@@ -149,9 +149,7 @@ std::string StoryAsComment(const SavedCase& saved, const Failure& failure) {
       fmt::format("{}, {}: {}\n{}\n{}", saved.subject, failure.smallest.property,
                   Headline(failure.kind()), DescribeCase(failure.smallest), MessageOf(failure));
   std::string comment;
-  // Through JSON and back, to replace bytes that are not UTF-8.
-  for (const std::string& line :
-       Split(Printable(Json::parse(Dump(story)).get<std::string>()), '\n')) {
+  for (const std::string& line : Split(Printable(ValidUtf8(story)), '\n')) {
     comment += "# " + line + "\n";
   }
   return comment;
