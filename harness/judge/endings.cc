@@ -41,7 +41,7 @@ std::string DescribeStack(const RankRecord& record) {
   const Frames frames = ForeignFrames(record.stack);
   size_t last_own = 0;
   for (size_t i = 0; i < frames.size(); ++i) {
-    if (frames[i].file.find("/torch/") == std::string::npos) last_own = i;
+    if (!IsInTorch(frames[i])) last_own = i;
   }
   std::vector<std::string> lines;
   for (size_t i = 0; i < frames.size(); ++i) {

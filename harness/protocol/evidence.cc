@@ -106,6 +106,8 @@ Frames ParseStackDump(std::string_view text) {
   return frames;
 }
 
+bool IsInTorch(const Frame& frame) { return frame.file.find("/torch/") != std::string::npos; }
+
 Frames ForeignFrames(const Frames& frames) {
   Frames foreign;
   std::copy_if(frames.begin(), frames.end(), std::back_inserter(foreign), [](const Frame& frame) {

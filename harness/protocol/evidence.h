@@ -104,6 +104,8 @@ inline bool IsWholeDump(const Frames& stack) {
 // `frames` without those of shardcheck's own plumbing and of Python's import machinery.
 Frames ForeignFrames(const Frames& frames);
 
+bool IsInTorch(const Frame& frame);
+
 // "model.py:12 in load".
 std::string Describe(const Frame& frame);
 

@@ -15,9 +15,7 @@ bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
   if (finding.kind != Kind::kRaised || test_case.route == kOwn) return false;
   const Frames frames = ForeignFrames(attempt.sharded.ranks.at(finding.ranks.at(0)).stack);
-  return std::all_of(frames.begin(), frames.end(), [](const Frame& frame) {
-    return frame.file.find("/torch/") != std::string::npos;
-  });
+  return std::all_of(frames.begin(), frames.end(), IsInTorch);
 }
 
 Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) {
