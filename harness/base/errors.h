@@ -26,7 +26,10 @@ class Unavailable : public std::runtime_error {
 };
 
 // The user asked to stop. Whoever holds findings catches this and keeps them.
-class Interrupted : public std::exception {};
+class Interrupted : public std::exception {
+ public:
+  const char* what() const noexcept override { return "the run was interrupted"; }
+};
 
 }  // namespace shardcheck
 

@@ -200,8 +200,8 @@ Conclusion BisectCase(const Options& options, Terminal& terminal) {
     const bool cheap = options.bisect.versions.empty() && stops.size() <= kAllTriedMax;
     Bisect(stops.size(), cheap || options.bisect.all,
            [&](size_t i) { return TryStop(options, terminal, stops[i]); });
-  } catch (const Interrupted&) {
-    report["unchecked"].push_back("the run was interrupted");
+  } catch (const Interrupted& stop) {
+    report["unchecked"].push_back(stop.what());
   }
 
   std::vector<Behaviour> history;

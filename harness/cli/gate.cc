@@ -134,8 +134,8 @@ class Gate {
     try {
       for (const ExpectedFailure& failure : suite_.expected_failures)
         Expect(failure, options, part);
-    } catch (const Interrupted&) {
-      part["unchecked"].push_back("the run was interrupted");
+    } catch (const Interrupted& stop) {
+      part["unchecked"].push_back(stop.what());
       ended_ = true;
     }
     NoteBrokenSubjects(part);
@@ -205,8 +205,8 @@ Json CollectReport(const Options& options, Terminal& terminal) {
   if (options.shard.count > 1) report["shard"] = {options.shard.index, options.shard.count};
   try {
     Gate(options, terminal, report).Run();
-  } catch (const Interrupted&) {
-    report["unchecked"].push_back("the run was interrupted");
+  } catch (const Interrupted& stop) {
+    report["unchecked"].push_back(stop.what());
   }
   return report;
 }

@@ -44,8 +44,8 @@ JobResult RunJob(const Options& options, Terminal& terminal) {
     job.aborts = true;
   } catch (const Unavailable& error) {
     run.obstacles.emplace_back(error.what());
-  } catch (const Interrupted&) {
-    run.obstacles.emplace_back("the run was interrupted");
+  } catch (const Interrupted& stop) {
+    run.obstacles.emplace_back(stop.what());
     job.aborts = job.interrupted = true;
   }
   run.seconds = Since(start).count();

@@ -29,8 +29,8 @@ int LendRanks(const Options& options, const Launch& launch, Terminal& terminal) 
     return kExitAgree;
   } catch (const Unavailable& error) {
     terminal.PrintError(error.what());
-  } catch (const Interrupted&) {
-    terminal.PrintError("the run was interrupted");
+  } catch (const Interrupted& stop) {
+    terminal.PrintError(stop.what());
   }
   return kExitUnchecked;
 }

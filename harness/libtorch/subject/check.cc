@@ -27,8 +27,8 @@ RunResult Drive(void (*command)(const Options&, Terminal&, RunResult&), const Op
     terminal.PrintError(run.error);
   } catch (const Unavailable& error) {
     run.obstacles.emplace_back(error.what());
-  } catch (const Interrupted&) {
-    run.obstacles.emplace_back("the run was interrupted");
+  } catch (const Interrupted& stop) {
+    run.obstacles.emplace_back(stop.what());
   }
   run.seconds = Since(start).count();
   if (run.Exit() != kExitBadInput) terminal.Print(RenderSummary(run, terminal.colour()));
