@@ -86,10 +86,16 @@ void RequirePythonCase(const Options& options) {
   ReadFile(saved.subject_file);
 }
 
-void ReplaySavedFailures(Session& session, const Domain& domain, Search& search) {
-  if (!session.options().replays_saved) return;
-  for (const fs::path& file : SavedCaseFiles(session.options())) {
-    const SavedCase saved = ReadSavedCase(file);
+SavedFailures ReadSavedFailures(const Options& options) {
+  SavedFailures failures;
+  if (!options.replays_saved) return failures;
+  for (const fs::path& file : SavedCaseFiles(options)) failures.emplace(file, ReadSavedCase(file));
+  return failures;
+}
+
+void ReplaySavedFailures(const SavedFailures& failures, Session& session, const Domain& domain,
+                         Search& search) {
+  for (const auto& [file, saved] : failures) {
     // A golden's case runs with the goldens.
     if (saved.subject != domain.subject().name ||
         saved.test_case.property != domain.property().name || !saved.golden.empty()) {

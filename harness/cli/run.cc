@@ -86,7 +86,8 @@ bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
 
 // Checks a file's subjects. Returns how long that took.
 Seconds RunTarget(Session& session, const Target& target,
-                  const std::vector<const Property*>& properties, Seconds time) {
+                  const std::vector<const Property*>& properties, const SavedFailures& saved,
+                  Seconds time) {
   const OpenTarget open = session.Open(target);
   const Clock::time_point start = Clock::now();
   const bool asked = !session.options().properties.empty();
@@ -109,7 +110,7 @@ Seconds RunTarget(Session& session, const Target& target,
       const Domain domain(subject, *property, session.worlds(), asked);
       if (!asked && !RunsByDefault(session, trial, domain)) continue;
       const auto explore = [&](Search& search) {
-        ReplaySavedFailures(session, domain, search);
+        ReplaySavedFailures(saved, session, domain, search);
         search.Explore(domain, SeedFor(session.options(), subject, *property), budget);
       };
       if (!session.Check(subject, trial, property->name, explore)) break;
@@ -124,10 +125,11 @@ void RunSubjects(const Options& options, Terminal& terminal, RunResult& run) {
   const std::vector<const Property*> properties = ParseProperties(options.properties);
   const std::vector<Target> targets = ParseTargets(options);
   Session session(options, terminal, run);
+  const SavedFailures saved = ReadSavedFailures(options);
   Seconds time_left(options.time_seconds.value_or(0));
   for (size_t i = 0; i < targets.size(); ++i) {
     const Seconds time = options.time_seconds ? time_left / (targets.size() - i) : kNamedTargetTime;
-    time_left -= RunTarget(session, targets[i], properties, time);
+    time_left -= RunTarget(session, targets[i], properties, saved, time);
   }
   session.Finish();
 }

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "harness/cli/choices.h"
 #include "harness/cluster/cluster.h"
+#include "harness/report/saved_case.h"
 #include "harness/report/terminal.h"
 #include "harness/search/search.h"
 
@@ -68,8 +70,14 @@ class Session {
   std::set<std::pair<std::string, std::string>> others_checks_;
 };
 
-// Runs the saved cases of the domain's subject and property that are in the options' folders.
-void ReplaySavedFailures(Session& session, const Domain& domain, Search& search);
+using SavedFailures = std::map<fs::path, SavedCase>;
+
+// The cases in the options' folders, if they are to be replayed. Throws BadInput.
+SavedFailures ReadSavedFailures(const Options& options);
+
+// Runs those of the domain's subject and property.
+void ReplaySavedFailures(const SavedFailures& failures, Session& session, const Domain& domain,
+                         Search& search);
 
 // The seed of one subject's property. It does not depend on what else is checked.
 uint64_t SeedFor(const Options& options, const Subject& subject, const Property& property);
