@@ -163,11 +163,10 @@ class Gate {
   }
 
   void Expect(const ExpectedFailure& failure, const Options& options, Json& part) {
-    Json applied = part;
-    if (!ApplyExpectedFailure(failure, applied)) return;
+    if (!HasCheckFor(failure, part)) return;
     placed_.insert(&failure);
     const Answer answer = Holds(failure.when, options);
-    if (answer.holds == true) part = std::move(applied);
+    if (answer.holds == true) ApplyExpectedFailure(failure, part);
     if (!answer.holds) part["unchecked"].push_back(failure.place + ": " + answer.reason);
   }
 

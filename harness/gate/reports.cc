@@ -45,6 +45,11 @@ std::set<std::string> CoverageOf(const Json& check, const Json& report) {
   return coverage;
 }
 
+bool Concerns(const ExpectedFailure& failure, const Json& entry) {
+  return entry.at("subject") == failure.subject && entry.at("property") == failure.property &&
+         (failure.check.empty() || entry.value("check", "") == failure.check);
+}
+
 }  // namespace
 
 Json EmptyReport() {
@@ -109,11 +114,14 @@ Json MergeShards(const std::vector<fs::path>& paths) {
   return merged;
 }
 
-bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report) {
-  const auto concerns = [&](const Json& entry) {
-    return entry.at("subject") == failure.subject && entry.at("property") == failure.property &&
-           (failure.check.empty() || entry.value("check", "") == failure.check);
-  };
+bool HasCheckFor(const ExpectedFailure& failure, const Json& report) {
+  const Json& checks = report.at("checks");
+  return std::any_of(checks.begin(), checks.end(),
+                     [&](const Json& check) { return Concerns(failure, check); });
+}
+
+void ApplyExpectedFailure(const ExpectedFailure& failure, Json& report) {
+  const auto concerns = [&](const Json& entry) { return Concerns(failure, entry); };
   const auto describes = [&](const Json& finding) {
     return concerns(finding) && (failure.kind.empty() || finding.at("kind") == failure.kind);
   };
@@ -124,25 +132,22 @@ bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report) {
   }
   report["findings"] = others;
 
-  bool checked = false;
-  bool passed = true;
+  bool passed = HasCheckFor(failure, report);
   for (const Json& check : report["checks"]) {
     if (!concerns(check)) continue;
-    checked = true;
     passed &= check.at("cases").at("compared") > 0 && check.at("inconclusive").empty() &&
               check.at("broken").empty();
   }
   for (const char* list : {"findings", "expected"}) {
     passed &= std::none_of(report[list].begin(), report[list].end(), concerns);
   }
-  if (checked && passed && report["unchecked"].empty()) {
+  if (passed && report["unchecked"].empty()) {
     report["unexpected_passes"].push_back(
         {{"subject", failure.subject},
          {"property", failure.property},
          {"message", fmt::format("{} passes, but {} expects it to fail ({}); remove that entry",
                                  failure.subject, failure.place, failure.reason)}});
   }
-  return checked;
 }
 
 void NoteBrokenSubjects(Json& report) {

@@ -25,9 +25,12 @@ void AddReport(const Json& part, Json& whole);
 // for one that is there twice, or is of another split.
 Json MergeShards(const std::vector<fs::path>& paths);
 
+// Whether the report has a check of the subject and property that `failure` names.
+bool HasCheckFor(const ExpectedFailure& failure, const Json& report);
+
 // Moves the findings that `failure` describes to "expected". If its check ran to its end without
-// one, adds to "unexpected_passes". Returns whether the report has such a check.
-bool ApplyExpectedFailure(const ExpectedFailure& failure, Json& report);
+// one, adds to "unexpected_passes".
+void ApplyExpectedFailure(const ExpectedFailure& failure, Json& report);
 
 // A finding excuses its subject's broken cases, but an expected one does not. Sets the error.
 void NoteBrokenSubjects(Json& report);

@@ -23,7 +23,9 @@ Json WithLoadFinding(Json report, const char* kind) {
 }
 
 ExitCode ExpectingValues(Json report) {
-  EXPECT_TRUE(ApplyExpectedFailure({.subject = "a", .property = "load", .kind = "values"}, report));
+  const ExpectedFailure failure = {.subject = "a", .property = "load", .kind = "values"};
+  EXPECT_TRUE(HasCheckFor(failure, report));
+  ApplyExpectedFailure(failure, report);
   return SettleVerdict(report);
 }
 
