@@ -3,6 +3,7 @@
 
 #include "harness/base/interrupt.h"
 #include "harness/cli/choices.h"
+#include "harness/cli/command_line.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/job.h"
 #include "harness/cli/outputs.h"

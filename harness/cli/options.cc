@@ -7,7 +7,6 @@
 #include "harness/base/embedded.h"
 #include "harness/base/errors.h"
 #include "harness/base/text.h"
-#include "harness/cli/completion.h"
 #include "harness/gate/reports.h"
 #include "harness/protocol/names.h"
 
@@ -336,31 +335,15 @@ void AddExamples(CLI::App& app) {
   }
 }
 
-// Notes the chosen command's name, and the options that it was given.
-void NoteGiven(const CLI::App& app, Options& options) {
-  for (const CLI::App* command : app.get_subcommands()) {
-    options.command_name += (options.command_name.empty() ? "" : " ") + command->get_name();
-    for (const CLI::Option* option : command->parse_order())
-      options.given.insert(option->get_name());
-    NoteGiven(*command, options);
-  }
-}
-
 }  // namespace
 
-std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
-  Options options;
-  CLI::App app(
-      "Checks that a sharded PyTorch model loads, saves, resizes and names its state as it "
-      "does on one device.",
-      "shardcheck");
+void DeclareOptions(CLI::App& app, Options& options, std::string& shell) {
   app.set_version_flag("--version", fmt::format("shardcheck {}", Version()));
   app.require_subcommand(0, 1);
   AddCommands(app, options);
   AddCheckpointCommands(app, options);
   AddBisectCommand(app, options);
   AddGateCommands(app, options);
-  std::string shell;
   app.add_subcommand("completion", "Print a script that completes this command in a shell")
       ->add_option("SHELL", shell)
       ->required()
@@ -369,33 +352,6 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
   app.footer(
       "Start with: shardcheck init && shardcheck run suite.toml\n"
       "Exit codes: 0 all agrees, 1 a finding, 2 bad input, 3 could not check, 70 our fault.");
-  if (argc > 1 && argv[1][0] != '-' && std::string_view(argv[1]) != "call") {
-    Names commands;
-    for (const CLI::App* command : std::as_const(app).get_subcommands(nullptr)) {
-      if (!command->get_group().empty()) commands.push_back(command->get_name());
-    }
-    RequireKnown("command", argv[1], commands);
-  }
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw BadInput(fmt::format("{}; see shardcheck --help", error.what()));
-  }
-  if (app.get_subcommands().empty()) {
-    throw BadInput("give a command, such as run, diff or init; see shardcheck --help");
-  }
-  if (app.got_subcommand("golden") && app.get_subcommand("golden")->get_subcommands().empty()) {
-    throw BadInput("golden needs record or check; see shardcheck golden --help");
-  }
-  if (!shell.empty()) {
-    std::fputs(CompletionScript(app, shell).c_str(), stdout);
-    return std::nullopt;
-  }
-  NoteGiven(app, options);
-  return options;
 }
 
 }  // namespace shardcheck

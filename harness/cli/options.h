@@ -6,6 +6,10 @@
 #include <string>
 #include <vector>
 
+namespace CLI {
+class App;
+}  // namespace CLI
+
 namespace shardcheck {
 
 enum class Command : uint8_t {
@@ -116,7 +120,8 @@ struct Options {
   BisectOptions bisect;
 };
 
-// Returns nothing if it printed help, the version or a completion script. Throws BadInput.
-std::optional<Options> ParseCommandLine(int argc, const char* const* argv);
+// Gives `app` every command, option and example. Parsing then fills `options`, and `shell` with the
+// argument of `completion`.
+void DeclareOptions(CLI::App& app, Options& options, std::string& shell);
 
 }  // namespace shardcheck

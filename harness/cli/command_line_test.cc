@@ -1,4 +1,4 @@
-#include "harness/cli/options.h"
+#include "harness/cli/command_line.h"
 
 #include "harness/base/text.h"
 #include "tests/unit/expect.h"
