@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .holdings import Holding, spell_value
-from .large import BLOCK_BYTES, blocks_of, map_tensor
+from .large import BLOCK_BYTES, map_tensor, tensor_blocks
 from .run import Report
 
 
@@ -76,7 +76,7 @@ def encode_report(report: Report) -> Iterator[tuple[dict[str, Any], list[bytes]]
             entry["bytes"] = holding.local.numel() * holding.local.element_size()
     if sum(entry.get("bytes", 0) for entry in entries) > BLOCK_BYTES:
         while tensors:
-            for block in blocks_of(tensors.pop(0).detach()):
+            for block in tensor_blocks(tensors.pop(0).detach()):
                 yield {"event": "values"}, [tensor_bytes(block)]
     message = {"event": "report", "name": report.name, "facts": report.facts}
     yield {**message, "layouts": layouts, "holdings": entries}, list(map(tensor_bytes, tensors))

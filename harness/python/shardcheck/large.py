@@ -28,16 +28,16 @@ def map_tensor(entry: Mapping[str, Any], maps: dict[str, mmap.mmap]) -> torch.Te
     return flat.view(entry["shape"]).detach()
 
 
-def blocks_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+def tensor_blocks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """Views that make up `tensor` in row-major order, none larger than a block."""
     size = tensor.numel() * tensor.element_size()
     if size <= BLOCK_BYTES:
         yield tensor
     elif len(tensor) == 1:
-        yield from blocks_of(tensor[0])
+        yield from tensor_blocks(tensor[0])
     else:
         for rows in tensor.split(max(1, BLOCK_BYTES * len(tensor) // size)):
-            yield from blocks_of(rows)
+            yield from tensor_blocks(rows)
 
 
 def step_weights(run: Run, params: Mapping[str, Any]) -> None:
