@@ -1,7 +1,8 @@
-# Searches for 20 minutes on torch's nightly, with new cases each night.
-# Copy it to .github/workflows/, and list shardcheck in your requirements. Set the repository
-# variable TORCH_NIGHTLY_INDEX to the index that PyTorch's install page gives for CPU nightlies.
-name: shardcheck on torch nightly
+# Hunts for 20 minutes in torch's nightly, with new cases each night. Known bugs do not fail it.
+# Copy it to .github/workflows/, and list shardcheck, numpy and safetensors in your requirements.
+# Set the repository variable TORCH_NIGHTLY_INDEX to the index that PyTorch's install page gives
+# for CPU nightlies.
+name: shardcheck hunt on torch nightly
 on:
   schedule:
     - cron: "17 5 * * *"
@@ -9,7 +10,7 @@ on:
 permissions:
   contents: read
 jobs:
-  search:
+  hunt:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     env:
@@ -22,7 +23,7 @@ jobs:
       - run: pip install -r requirements.txt
       - run: pip install --pre --upgrade torch --index-url "${INDEX:?set TORCH_NIGHTLY_INDEX}"
       - run: >
-          shardcheck run suite.toml --time 1200 --seed "$GITHUB_RUN_NUMBER" --github
+          shardcheck hunt --time 1200 --seed "$GITHUB_RUN_NUMBER" --github
           --out shardcheck --json shardcheck/report.json --html shardcheck/report.html
       - uses: actions/upload-artifact@v4
         if: always()
