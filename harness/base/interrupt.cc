@@ -1,5 +1,6 @@
 #include "harness/base/interrupt.h"
 
+#include <atomic>
 #include <csignal>
 
 #include "harness/base/errors.h"
@@ -7,13 +8,13 @@
 namespace shardcheck {
 namespace {
 
-volatile std::sig_atomic_t interrupted = 0;
+std::atomic<bool> interrupted = false;
 
 }  // namespace
 
 void CatchInterrupts() {
   struct sigaction action = {};
-  action.sa_handler = [](int) { interrupted = 1; };
+  action.sa_handler = [](int) { interrupted = true; };
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
   // Under nohup a hang-up must stay ignored.
@@ -22,7 +23,7 @@ void CatchInterrupts() {
 }
 
 void ThrowIfInterrupted() {
-  if (interrupted != 0) throw Interrupted();
+  if (interrupted) throw Interrupted();
 }
 
 }  // namespace shardcheck

@@ -1,6 +1,8 @@
 #include "harness/hunt/hunt.h"
 
+#include <future>
 #include <limits>
+#include <mutex>
 
 #include "harness/base/embedded.h"
 #include "harness/base/text.h"
@@ -11,6 +13,24 @@ namespace shardcheck {
 namespace {
 
 constexpr double kHuntSecondsDefault = 300;
+
+// A hunt waits for its ranks in turn and keeps only one core busy, so two run side by side.
+struct Lane {
+  OpenTarget open;
+  std::unique_ptr<Trial> trial;
+  std::unique_ptr<Hunt> hunt;
+};
+
+// Properties that meet the same faults share a lane, since each lane shrinks what it meets.
+std::vector<Names> DealProperties(const std::vector<const Property*>& properties, bool two) {
+  std::vector<Names> shares(2);
+  for (const Property* property : properties) {
+    const bool moves_model = Contains({"load", "save", "reshard", "output"}, property->name);
+    shares[two && !moves_model ? 1 : 0].push_back(property->name);
+  }
+  std::erase(shares, Names());
+  return shares;
+}
 
 HuntBudget HuntBudgetFor(const Options& options, Clock::time_point start) {
   const double seconds =
@@ -38,33 +58,52 @@ void HuntPyTorch(const Options& options, Terminal& terminal, RunResult& run, Jso
   // Saved cases name their subject's file, so it stays beside them.
   const fs::path file = fs::path(options.out) / fs::path(kGeneratedModels).filename();
   WriteFile(file, EmbeddedFiles().at(kGeneratedModels));
-  OpenTarget open = session.Open({file, {}});
-  Subject& subject = open.subjects.front();
-  subject.generated = true;
-  std::erase_if(properties,
-                [&](const Property* property) { return !property->AppliesTo(subject); });
+  std::list<Lane> lanes;
+  const auto open_lane = [&] {
+    Lane& lane = lanes.emplace_back(Lane{session.Open({file, {}})});
+    lane.open.subjects.front().generated = true;
+  };
+  open_lane();
+  std::erase_if(properties, [&](const Property* property) {
+    return !property->AppliesTo(lanes.front().open.subjects.front());
+  });
   if (properties.empty())
     throw BadInput(fmt::format("the hunt's models give {} nothing to check", options.properties));
+  // Two worlds on the same GPUs could block each other, and a cluster serves one at a time.
+  const std::vector<Names> shares =
+      DealProperties(properties, run.environment.at("device") == "cpu" && !options.cluster);
+  while (lanes.size() < shares.size()) open_lane();
 
-  Trial trial(*open.pool, subject, session.tolerances());
-  const Progress progress = [&](std::string_view activity) { terminal.ShowProgress(activity); };
+  std::mutex showing;
+  const Progress progress = [&](std::string_view activity) {
+    const std::lock_guard lock(showing);
+    terminal.ShowProgress(activity);
+  };
   const auto announce = [&](const Failure& failure) {
+    const std::lock_guard lock(showing);
     terminal.Print(Printable(fmt::format(
         "{:4.0f} s  {}: {}: {}\n", failure.found_after_seconds.value_or(0),
         failure.smallest.property, Headline(failure.kind()), DescribeCase(failure.smallest))));
   };
-  Hunt hunt(trial, properties, session.worlds(), progress, announce);
-  std::exception_ptr ending;
-  try {
-    hunt.Run(options.seed, HuntBudgetFor(options, start));
-  } catch (...) {
-    ending = std::current_exception();
+  const HuntBudget budget = HuntBudgetFor(options, start);
+  std::vector<std::future<void>> endings;
+  for (Lane& lane : lanes) {
+    lane.trial =
+        std::make_unique<Trial>(*lane.open.pool, lane.open.subjects.front(), session.tolerances());
+    lane.hunt =
+        std::make_unique<Hunt>(*lane.trial, properties, session.worlds(), progress, announce);
+    endings.push_back(std::async(std::launch::async, &Hunt::Run, lane.hunt.get(),
+                                 shares[endings.size()], options.seed, budget));
   }
+  for (const std::future<void>& ending : endings) ending.wait();
+  Hunt& hunt = *lanes.front().hunt;
+  for (auto other = std::next(lanes.begin()); other != lanes.end(); ++other)
+    hunt.Join(*other->hunt);
   run.properties = hunt.Results(session.known());
   for (PropertyResult& result : run.properties) session.Conclude(result);
   additions["coverage"] = hunt.coverage().Encode();
   terminal.Print(RenderCoverage(additions["coverage"]));
-  if (ending) std::rethrow_exception(ending);
+  for (std::future<void>& ending : endings) ending.get();
   session.Finish();
 }
 

@@ -79,6 +79,19 @@ bool Cause::AbsorbVariant(const Case& smallest, const Finding& finding) {
   return true;
 }
 
+bool Cause::AbsorbCause(const Cause& other) {
+  const Failure& theirs = other.failure_;
+  if (MayExplain(theirs.smallest, theirs.finding()) && HasShownWith(theirs.smallest)) {
+    Absorb(theirs.smallest);
+  } else if (!AbsorbVariant(theirs.smallest, theirs.finding())) {
+    return false;
+  }
+  failure_.hits += theirs.hits - 1;
+  failure_.also_with.insert(theirs.also_with.begin(), theirs.also_with.end());
+  failure_.found_after_seconds = std::min(failure_.found_after_seconds, theirs.found_after_seconds);
+  return true;
+}
+
 bool Cause::Foretells(const Case& test_case) const {
   if (misses_ > 2 * failure_.hits || test_case.world < world_min_ ||
       !properties_.contains(test_case.property))

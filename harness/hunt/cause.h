@@ -26,6 +26,8 @@ class Cause {
   // Counts a shrunk case that reads alike, and differs only in the values of the same choices.
   // Returns whether it is one.
   bool AbsorbVariant(const Case& smallest, const Finding& finding);
+  // Counts all the cases of a cause that was found apart from this one, if it is the same.
+  bool AbsorbCause(const Cause& other);
 
   // Whether the case would probably only show it again.
   bool Foretells(const Case& test_case) const;

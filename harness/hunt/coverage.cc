@@ -32,6 +32,13 @@ void Coverage::Add(const Features& words, bool compared) {
   });
 }
 
+void Coverage::Add(const Coverage& other) {
+  for (const auto& [pair, counts] : other.pairs_) {
+    pairs_[pair].drawn += counts.drawn;
+    pairs_[pair].compared += counts.compared;
+  }
+}
+
 Json Coverage::Encode() const {
   Features features;
   Json covered = Json::array();

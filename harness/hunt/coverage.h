@@ -16,6 +16,7 @@ class Coverage {
   // Notes a case that was drawn. Only one that was `compared` covers its pairs, but any makes them
   // less new, or a pair that no case can have would draw the hunt for ever.
   void Add(const Features& words, bool compared);
+  void Add(const Coverage& other);
 
   // "features", the covered "pairs" with their counts, and the pairs that are "uncovered".
   Json Encode() const;

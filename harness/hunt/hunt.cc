@@ -91,21 +91,23 @@ Hunt::Ground& Hunt::GroundOf(const std::string& property) {
                        [&](const Ground& ground) { return ground.result.property == property; });
 }
 
-void Hunt::Run(uint64_t seed, const HuntBudget& budget) {
+void Hunt::Run(const Names& drawn_properties, uint64_t seed, const HuntBudget& budget) {
   start_ = budget.start;
   const auto has_time = [&] { return Since(start_) < budget.duration * (1 - kExplainingShare); };
   const auto wants_more = [&](const Ground& ground) {
-    return ground.result.tally.compared < budget.cases;
+    return Contains(drawn_properties, ground.result.property) &&
+           ground.result.tally.compared < budget.cases;
   };
   uint64_t draws = 0;
+  bool first_round = true;
   do {
     for (Ground& ground : grounds_) {
       for (int turn = 0; turn < Turns(ground.domain) && wants_more(ground) &&
-                         (has_time() || draws < grounds_.size());
+                         (has_time() || (first_round && turn == 0));
            ++turn) {
         ThrowIfInterrupted();
         const Clock::time_point began = Clock::now();
-        const uint64_t drawn = MixSeed(seed, std::to_string(draws++));
+        const uint64_t drawn = MixSeed(seed, ground.result.property + std::to_string(draws++));
         const Case test_case = Draw(ground, drawn);
         const auto foretells = [&](const Cause& cause) { return cause.Foretells(test_case); };
         if (drawn % kUnsteeredOneIn != 0 &&
@@ -120,10 +122,25 @@ void Hunt::Run(uint64_t seed, const HuntBudget& budget) {
         ground.result.seconds += Since(began).count();
       }
     }
+    first_round = false;
   } while (has_time() && std::any_of(grounds_.begin(), grounds_.end(), wants_more));
   const Seconds left =
       std::min(budget.duration - Since(start_), Since(start_) * kExplainingShare * 2);
   Explain(Clock::now() + std::chrono::duration_cast<Clock::duration>(left));
+}
+
+void Hunt::Join(Hunt& other) {
+  for (Ground& theirs : other.grounds_) {
+    PropertyResult& result = GroundOf(theirs.result.property).result;
+    if (theirs.result.seconds > 0) std::swap(result, theirs.result);
+    result.notes.merge(theirs.result.notes);
+  }
+  coverage_.Add(other.coverage_);
+  other.causes_.remove_if([&](const Cause& theirs) {
+    return std::any_of(causes_.begin(), causes_.end(),
+                       [&](Cause& cause) { return cause.AbsorbCause(theirs); });
+  });
+  causes_.splice(causes_.end(), other.causes_);
 }
 
 Case Hunt::Draw(Ground& ground, uint64_t seed) {

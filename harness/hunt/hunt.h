@@ -26,7 +26,10 @@ class Hunt {
   Hunt(Trial& trial, const std::vector<const Property*>& properties, const std::vector<int>& worlds,
        const Progress& progress, std::function<void(const Failure&)> on_finding);
 
-  void Run(uint64_t seed, const HuntBudget& budget);
+  // Draws cases of the properties named. A finding may be shown as a case of any other.
+  void Run(const Names& drawn_properties, uint64_t seed, const HuntBudget& budget);
+  // Takes over what a hunt of the same properties found while it drew others.
+  void Join(Hunt& other);
 
   // One result for each property, with the causes that `known` lists set apart.
   std::vector<PropertyResult> Results(const std::vector<KnownBug>& known) const;

@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include <mutex>
 
 namespace shardcheck {
 namespace {
@@ -19,8 +20,12 @@ T AnyOf(const std::vector<T>& options) {
   return options[Below(std::ssize(options))];
 }
 
+// rapidcheck keeps the generator at work in a global.
+std::mutex generating;
+
 template <typename Draw>
 auto Generate(uint64_t seed, Draw draw) {
+  const std::lock_guard lock(generating);
   return rc::gen::exec(draw)(rc::Random(seed), rc::kNominalSize).value();
 }
 
@@ -155,11 +160,18 @@ Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed) {
   if (domain.options().empty()) return test_case;
   return Generate(seed, [&] {
     Case drawn = test_case;
+    // Where a call has few options, each can be unusual more often.
+    const int64_t open = std::count_if(
+        domain.options().begin(), domain.options().end(),
+        [&](const Option& option) { return !option.even && option.applies(test_case); });
+    const int64_t one_in = domain.subject().generated
+                               ? std::clamp<int64_t>(open, 2, kUnusualOptionOneIn)
+                               : kUnusualOptionOneIn;
     for (const Option& option : domain.options()) {
       const int64_t size = std::ssize(option.values);
       if (!option.applies(drawn)) continue;
       Choose(drawn, option.name,
-             option.values[option.even ? Below(size) : DrawSparseIndex(size, kUnusualOptionOneIn)]);
+             option.values[option.even ? Below(size) : DrawSparseIndex(size, one_in)]);
     }
     return domain.Normalized(drawn);
   });
