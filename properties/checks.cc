@@ -20,11 +20,20 @@ double LargestMagnitude(const Tensor& tensor) {
 
 // A sum that is split over ranks, or an update whose terms cancel, errs by a share of the largest
 // term and not of the result.
-Tolerance AfterArithmetic(const Tensor& expected, double roundings) {
-  Tolerance tolerance = ComputedTolerance(expected.dtype());
+Tolerance AfterArithmetic(const Tensor& expected, DType computed_in, double roundings) {
+  Tolerance tolerance = ComputedTolerance(computed_in);
   tolerance.atol =
       std::max(tolerance.atol, roundings * tolerance.rtol * LargestMagnitude(expected));
   return tolerance;
+}
+
+// An output has passed through every weight, and is no more precise than the coarsest.
+DType Coarsest(DType dtype, const State& weights) {
+  for (const NamedTensor& entry : weights) {
+    if (ComputedTolerance(entry.tensor.dtype()).rtol > ComputedTolerance(dtype).rtol)
+      dtype = entry.tensor.dtype();
+  }
+  return dtype;
 }
 
 bool HasFiniteValue(const Holding& holding) {
@@ -88,8 +97,9 @@ Tolerances CheckTolerances(const Check& check, const Report& expected, const Sta
     Tolerance allowed;
     if (check.precision != Check::Precision::kExact &&
         Info(holding.dtype).family >= Family::kFloat) {
-      allowed =
-          AfterArithmetic(*holding.local, check.precision == Check::Precision::kOutput ? 4 : 1);
+      allowed = check.precision == Check::Precision::kOutput
+                    ? AfterArithmetic(*holding.local, Coarsest(holding.dtype, source), 4)
+                    : AfterArithmetic(*holding.local, holding.dtype, 1);
     }
     tolerances[holding.key] = MatchTolerance(rules, holding.key, holding.dtype).value_or(allowed);
   }

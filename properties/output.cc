@@ -2,6 +2,7 @@
 // parameters that the subject calls invariant.
 
 #include <cmath>
+#include <utility>
 
 #include "properties/property.h"
 #include "properties/steps.h"
@@ -45,6 +46,22 @@ State TameSource(const Setting& setting, Names& kept) {
   return source;
 }
 
+Steps LoadAfterHistory(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Step load = LoadStep(test_case);
+  Steps steps;
+  if (IsOn(test_case, "fsdp1_state")) {
+    // Only FSDP1 itself can write its other kinds of state dict.
+    const Json type = {{"fsdp1_type", Chosen(test_case, "fsdp1_state")}};
+    steps = {std::exchange(load, {"load:rank_file", type}), {"save:rank_file", type}};
+  }
+  // A pass may not survive poisoned buffers, and a new model's weights are not the source's anyway.
+  if (!steps.empty() || !IsOn(test_case, "history")) steps.push_back(PoisonStep(true));
+  Append(steps, HistorySteps(setting, true));
+  steps.push_back(load);
+  return steps;
+}
+
 Plan PlanOutput(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Names kept = setting.model.ObjectKeys();
@@ -80,11 +97,9 @@ Plan PlanOutput(const Setting& setting) {
   const bool materialize = test_case.route != kOwn || IsOn(test_case, "history");
   Append(plan.sharded, ShardSteps(setting, materialize, test_case.meta ? Steps() : Steps{keep}));
   plan.sharded.push_back(ObserveStep(kShardedReport, false));
-  // A pass may not survive poisoned buffers. The weights that it gathers are not the source's
-  // anyway.
-  Append(plan.sharded,
-         IsOn(test_case, "history") ? HistorySteps(setting, true) : Steps{PoisonStep(true)});
-  Append(plan.sharded, {LoadStep(test_case), ReportStep("outputs", kOutputs)});
+  Append(plan.sharded, LoadAfterHistory(setting));
+  plan.sharded.push_back(ReportStep("outputs", kOutputs));
+  plan.keeps_files = IsOn(test_case, "fsdp1_state");
   return plan;
 }
 
@@ -92,7 +107,9 @@ PropertyOptions OutputOptions(const Subject& subject, const std::vector<int>& /*
   Option history = MakeOption("history", [](const Case& test_case) { return !test_case.meta; });
   history.values = {"none", "forward", "inference", "backward"};
   history.even = true;
-  return HuntOptions(subject, {history});
+  Option fsdp1_state = MakeOption("fsdp1_state", UsesFsdp1);
+  fsdp1_state.even = true;
+  return HuntOptions(subject, {history, fsdp1_state});
 }
 
 }  // namespace

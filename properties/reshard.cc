@@ -219,11 +219,6 @@ std::optional<std::string> ReshardRule(const Setting& setting) {
   if (test_case.shard == "dtensor_partial" && Chosen(test_case, "restore") != "one_device") {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";
   }
-  if (IsOn(test_case, "fsdp1_state") && test_case.world == 1)
-    return "FSDP1 does not shard on one rank";
-  if (Chosen(test_case, "fsdp1_state") == "local" && test_case.shard != "fsdp1") {
-    return "FSDP1 has a local state dict only without use_orig_params";
-  }
   Case from = SavingCase(test_case);
   if (from.shard == "dtensor_partial" && IsOn(test_case, "with_optimizer")) {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";

@@ -139,6 +139,11 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
       (UsesFsdp1(test_case) || test_case.stacks.size() > 1)) {
     return "FSDP1 and wrappers inside a module do not follow a hook that renames its keys";
   }
+  if (IsOn(test_case, "fsdp1_state") && test_case.world == 1)
+    return "FSDP1 does not shard on one rank";
+  if (Chosen(test_case, "fsdp1_state") == "local" && test_case.shard != "fsdp1") {
+    return "FSDP1 has a local state dict only without use_orig_params";
+  }
   if (auto rule = PassRule(setting, recipes)) return rule;
   if (auto rule = QuantizedRule(setting, property)) return rule;
   if (auto rule = setting.values ? std::nullopt : FakeRule(test_case)) return rule;

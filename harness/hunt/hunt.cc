@@ -25,7 +25,7 @@ constexpr int kFreshTries = 3;
 constexpr double kExplainingShare = 0.05;
 
 // Properties with more to choose from get more turns.
-int Turns(const Domain& domain) { return 1 + static_cast<int>(domain.options().size()) / 4; }
+int Turns(const Domain& domain) { return 1 + static_cast<int>(domain.options().size() + 1) / 4; }
 
 Json Sizes(const Case& test_case) {
   Json sizes = Json::array();
