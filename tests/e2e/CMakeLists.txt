@@ -2,12 +2,13 @@ set(pytest_seconds_max 1200)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
 list(REMOVE_ITEM files test_versions.py test_releases.py test_wheel.py test_tools.py
-     test_transformers.py test_stacks.py)
+     test_transformers.py test_stacks.py test_fake.py)
 foreach(file IN LISTS files)
   string(REGEX REPLACE "^test_(.*)\\.py$" "python.\\1" name "${file}")
   add_pytest(${name} gloo ${file} -m "not gpu")
 endforeach()
 
+add_pytest(python.fake fake test_fake.py)
 add_pytest(python.versions versions test_versions.py)
 add_pytest(python.releases versions test_releases.py)
 add_pytest(python.wheel wheel test_wheel.py)

@@ -14,13 +14,9 @@ TWIN_CASES = int(os.environ.get("SHARDCHECK_TWIN_CASES", "25"))
 # Every case that is drawn here is also among the first hundred.
 FAULTY_CASES = 25
 
-PROPERTY_OF_FILE = {
-    "load_faults": "load",
-    "layout_faults": "load",
-    "resize_faults": "resize",
-    "names_faults": "names",
-    "save_faults": "save",
-}
+
+def property_of(file):
+    return "load" if file == "layout_faults" else file[: -len("_faults")]
 
 
 def sized(rows, width=1):
@@ -57,6 +53,19 @@ FAULTS = [
     ("save_faults", "padding_saved", "values", [0], 2, sized(3), "holds zeros"),
     ("save_faults", "lonely_gather", "hang", [1], 2, sized(1), "waits in all_gather"),
     ("save_faults", "buffer_forgotten", "keys", [0], 1, sized(1), "lacks 'scale'"),
+    ("reshard_faults", "mistakes_cancel", "values", [], 1, sized(2), "?"),
+    ("reshard_faults", "same_world_only", "values", [], 1, sized(2), "?"),
+    ("reshard_faults", "extra_state_dropped", "values", [], 1, sized(2), "?"),
+    ("optimizer_faults", "step_count_lost", "values", [], 1, sized(2), "?"),
+    ("optimizer_faults", "groups_forgotten", "values", [], 1, sized(2), "?"),
+    ("refusal_faults", "missing_buffer_accepted", "values", [], 1, sized(2), "?"),
+    ("refusal_faults", "lonely_refusal", "values", [], 1, sized(2), "?"),
+    ("output_faults", "stale_cache", "values", [], 1, sized(2), "?"),
+    ("output_faults", "padding_counted", "values", [], 1, sized(2), "?"),
+    ("quantized_faults", "shards_quantized_alone", "values", [], 1, sized(2), "?"),
+    ("leaks_faults", "dict_emptied", "values", [], 1, sized(2), "?"),
+    ("leaks_faults", "flag_reset", "values", [], 1, sized(2), "?"),
+    ("leaks_faults", "left_in_eval", "values", [], 1, sized(2), "?"),
 ]
 
 
@@ -68,7 +77,7 @@ def results(module_driver):
     def run(file, suffixes, cases):
         names = [fault[1] + suffix for fault in FAULTS if fault[0] == file for suffix in suffixes]
         targets = [f"{FIXTURES / file}.py::{name}" for name in names]
-        options = ["--property", PROPERTY_OF_FILE[file], "--cases", cases]
+        options = ["--property", property_of(file), "--cases", cases]
         return module_driver.run("run", *targets, *options)
 
     def result_of(file, suffix):

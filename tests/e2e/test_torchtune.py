@@ -21,3 +21,18 @@ def test_a_cast_before_the_resize_is_found_and_explained(driver):
     finding = result.finding("tile_embedding_any_dtype")
     assert (finding["kind"], finding["case"]["world"]) == ("values", 1), result
     assert "one device casts afterwards" in finding["cause"]
+
+
+def test_padding_tiles_changes_nothing_until_a_sample_has_two_images(driver):
+    result = driver.run("run", ROOT / "suites/torchtune_tiles.py", "--cases", 12, *TORCHTUNE)
+    assert result.findings("one_image") == [], result
+    assert result.checks("one_image")[0]["cases"]["compared"] == 12
+    finding = result.findings("several_images")[0]
+    assert (finding["kind"], finding["case"]["params"]["images"]) == ("values", 2), result
+
+
+def test_nf4_shards_are_those_of_the_whole_weight(driver):
+    options = ["--property", "quantized", "--cases", 4, "--world", 2]
+    result = driver.run("run", ROOT / "suites/torchtune_qlora.py", *options, *TORCHTUNE)
+    assert result.code == 0, result
+    assert [check["cases"]["split"] for check in result.report["checks"]] == [4, 4]
