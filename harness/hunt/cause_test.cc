@@ -34,6 +34,11 @@ TEST(Gist, LeavesOutNamesAndNumbers) {
             Gist(RaisedWith("Errors in loading:\nUnexpected key 'a'")));
 }
 
+TEST(Gist, KeepsThePrivateEndOfABareKey) {
+  EXPECT_EQ(Gist(RaisedWith("KeyError: 'a.weight'")), Gist(RaisedWith("KeyError: 'b.bias'")));
+  EXPECT_NE(Gist(RaisedWith("KeyError: 'a.weight'")), Gist(RaisedWith("KeyError: 'a._own'")));
+}
+
 TEST(Cause, ExplainsOnlyLikeFindingsOfCasesWithItsTraits) {
   const Cause cause = CauseOf(HuntedCase("fsdp2", "full"));
   const Case richer = HuntedCase("ddp", "full", {{"groups", "empty_last"}, {"scheduler", "yes"}});

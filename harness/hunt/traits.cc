@@ -75,6 +75,9 @@ std::string Gist(const Finding& finding) {
     if (word.find_first_of("'\"`[({.") != std::string::npos && !words.empty()) break;
     if (IsPlainWord(word) && words.size() < kGistWordsMax) words.push_back(word);
   }
+  // A bare key tells causes apart only by ending in a private name, which no user gave it.
+  if (const std::string last = Split(reason, '.').back(); words.empty() && last.starts_with('_'))
+    words.push_back(last);
   // A load may begin by asking for the model's state, so the step says little.
   return fmt::format("{}|{}|{}", finding.error_type, finding.site, Join(words, " "));
 }

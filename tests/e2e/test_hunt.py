@@ -20,7 +20,9 @@ def test_it_finds_shrinks_and_describes_pytorchs_faults(unlisted):
 
 
 def test_both_lanes_are_in_the_report(unlisted):
-    compared = {check["property"]: check["cases"]["compared"] for check in unlisted.report["checks"]}
+    compared = {
+        check["property"]: check["cases"]["compared"] for check in unlisted.report["checks"]
+    }
     assert compared == {"load": 10, "refusal": 10}
     covered = {word for pair in unlisted.report["coverage"]["pairs"] for word in pair[:2]}
     assert {"property=load", "property=refusal", "world=2"} <= covered
