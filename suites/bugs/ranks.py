@@ -24,7 +24,7 @@ import re
 import tempfile
 import time
 import warnings
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any, Callable, NoReturn
 
 import torch
@@ -36,9 +36,10 @@ Case = Callable[[bool], None]
 
 OK = "ok"
 HANGS = "hangs"
+# How long a rank may go on after another has finished.
 HANG_SECONDS = 5
-# For ranks that are expected to answer, which on a busy machine can take long.
-ANSWER_SECONDS = 120
+# For the control and for the first rank to finish, which on a busy machine can take long.
+ANSWER_SECONDS = 60
 
 
 class Wrong(Exception):
@@ -84,7 +85,7 @@ def run_rank(case: Case, rank: int, world: int, shared: str, parent: Connection)
         except BaseException as error:  # CheckpointException is not an Exception.
             parent.send(" ".join(f"{type(error).__name__}: {error}".split()))
         # Leaving would turn another rank's hang into a broken connection.
-        if not parent.poll(2 * ANSWER_SECONDS):
+        if not parent.poll(3 * ANSWER_SECONDS):
             return
         parent.recv()
 
@@ -107,7 +108,8 @@ def judge(pipes: list[Connection], symptom: str) -> int:
         return 2
     for pipe in pipes:
         pipe.send("go on")
-    results = outcomes(pipes, HANG_SECONDS if HANGS in symptom else ANSWER_SECONDS)
+    wait(pipes, ANSWER_SECONDS)
+    results = outcomes(pipes, HANG_SECONDS)
     print(describe(results))
     if set(results) == {OK}:
         print("PyTorch behaves")
