@@ -216,6 +216,8 @@ std::optional<std::string> ReshardRule(const Setting& setting) {
   if (Chosen(test_case, "format") == "safetensors" && !setting.model.ObjectKeys().empty()) {
     return "safetensors holds nothing but tensors";
   }
+  if (Chosen(test_case, "format") == "safetensors" && setting.model.has_ties)
+    return "safetensors refuses tensors that share memory";
   if (test_case.shard == "dtensor_partial" && Chosen(test_case, "restore") != "one_device") {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";
   }

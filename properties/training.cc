@@ -83,13 +83,16 @@ Json OptimizerFlags(const Case& test_case) {
 std::optional<std::string> OptimizerRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
   const size_t trained = setting.model.TrainedKeys().size();
-  const bool singles_out = Contains({"two", "subset"}, Chosen(test_case, "groups")) ||
-                           Chosen(test_case, "gradients") == "one_missing";
+  const bool leaves_out =
+      Chosen(test_case, "groups") == "subset" || Chosen(test_case, "gradients") == "one_missing";
+  const bool singles_out = leaves_out || Chosen(test_case, "groups") == "two";
   if (trained == 0) return "the model has no parameter that is trained";
   if (singles_out && trained < 2) return "the model has only one parameter that is trained";
   if (singles_out && Contains(RecipesUsed(test_case), "fsdp1")) {
     return "FSDP1 without use_orig_params cannot treat one parameter apart";
   }
+  if (leaves_out && UsesFsdp1(test_case))
+    return "FSDP1 needs optimizer state for every trained parameter of a unit";
   if (singles_out && test_case.shard == kOwn) {
     return "the subject's own shard may flatten parameters, so none is treated apart";
   }

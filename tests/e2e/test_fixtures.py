@@ -53,19 +53,19 @@ FAULTS = [
     ("save_faults", "padding_saved", "values", [0], 2, sized(3), "holds zeros"),
     ("save_faults", "lonely_gather", "hang", [1], 2, sized(1), "waits in all_gather"),
     ("save_faults", "buffer_forgotten", "keys", [0], 1, sized(1), "lacks 'scale'"),
-    ("reshard_faults", "mistakes_cancel", "values", [], 1, sized(2), "?"),
-    ("reshard_faults", "same_world_only", "values", [], 1, sized(2), "?"),
-    ("reshard_faults", "extra_state_dropped", "values", [], 1, sized(2), "?"),
-    ("optimizer_faults", "step_count_lost", "values", [], 1, sized(2), "?"),
-    ("optimizer_faults", "groups_forgotten", "values", [], 1, sized(2), "?"),
-    ("refusal_faults", "missing_buffer_accepted", "values", [], 1, sized(2), "?"),
-    ("refusal_faults", "lonely_refusal", "values", [], 1, sized(2), "?"),
-    ("output_faults", "stale_cache", "values", [], 1, sized(2), "?"),
-    ("output_faults", "padding_counted", "values", [], 1, sized(2), "?"),
-    ("quantized_faults", "shards_quantized_alone", "values", [], 1, sized(2), "?"),
-    ("leaks_faults", "dict_emptied", "values", [], 1, sized(2), "?"),
-    ("leaks_faults", "flag_reset", "values", [], 1, sized(2), "?"),
-    ("leaks_faults", "left_in_eval", "values", [], 1, sized(2), "?"),
+    ("reshard_faults", "mistakes_cancel", "values", [], 1, sized(2), "but holds rows 1, 0"),
+    ("reshard_faults", "same_world_only", "values", [1], 2, sized(2), "held before the load"),
+    ("reshard_faults", "extra_state_dropped", "values", [0], 1, sized(1), "(never restored)"),
+    ("optimizer_faults", "step_count_lost", "values", [1], 2, sized(1), "step: rank 1 holds zeros"),
+    ("optimizer_faults", "groups_forgotten", "values", [0], 1, sized(1), "has 0.75, not 0.25"),
+    ("refusal_faults", "missing_buffer_accepted", "accepted", [0], 1, sized(1), '"scale"'),
+    ("refusal_faults", "lonely_refusal", "hang", [0], 2, sized(1), "left the others waiting"),
+    ("output_faults", "stale_cache", "values", [0], 1, sized(1), "times 0.5"),
+    ("output_faults", "padding_counted", "values", [], 1, {**sized(1), "padding": 1}, "times 0.5"),
+    ("quantized_faults", "shards_quantized_alone", "values", [1], 2, sized(2), "at [1, 0]"),
+    ("leaks_faults", "dict_emptied", "leak", [0], 1, sized(1), "caller's dict on rank 0, is gone"),
+    ("leaks_faults", "flag_reset", "leak", [0], 1, sized(1), "cudnn.allow_tf32"),
+    ("leaks_faults", "left_in_eval", "leak", [0], 1, sized(1), "in eval mode"),
 ]
 
 
@@ -122,6 +122,7 @@ def test_every_fixture_is_listed():
 
 
 REPRODUCED = ["floor_offset", "untied", "strided_dtensor", "wrapper_in_optimizer_keys"]
+REPRODUCED += ["same_world_only", "step_count_lost", "dict_emptied"]
 
 
 @pytest.mark.parametrize(

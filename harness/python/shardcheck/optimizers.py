@@ -33,6 +33,8 @@ def step_make_optimizer(
     scheduler: bool,
 ) -> None:
     """A group's "params" are keys."""
+    # PyTorch allows a load into an optimizer only before a backward pass or after its update.
+    run.model.zero_grad()
     owners = {key: owner for key, (_, owner) in optimized(run).items()}
     made = []
     for group in groups:
