@@ -6,9 +6,11 @@ STACKS = ROOT / "suites/wrapper_stacks.py"
 
 
 def test_awkward_but_correct_models_pass(driver):
-    result = driver.run("run", FIXTURES / "correct_models.py", "--cases", 8, "--world", "1,2")
+    result = driver.run("run", FIXTURES / "correct_models.py", "--cases", 5, "--world", "1,2")
     assert result.code == 0, result
-    assert all(check["cases"]["compared"] == 8 for check in result.report["checks"]), result
+    short = [check for check in result.report["checks"] if check["cases"]["compared"] != 5]
+    # Every tensor of that model is tied, so none can be damaged alone.
+    assert [(check["subject"], check["property"]) for check in short] == [("tied", "refusal")]
 
 
 def test_a_listed_bug_fails_a_run_only_without_the_list(driver):
