@@ -56,7 +56,7 @@ def alone(sample: Any) -> tuple[Any, ...]:
 
 
 def from_batch(sample: Any, batch: Any, index: int, left: bool) -> tuple[Any, ...]:
-    """The sample's tokens, pixels and mask in the batch, and which of the mask's entries are real."""
+    """The sample's tokens, pixels and mask in the batch, and which entries of the mask are real."""
     pixels, mask = batch["encoder_input"]["images"][index], batch["encoder_mask"][index]
     real = torch.zeros(len(mask), *pixels.shape[:2], TOKENS_PER_TILE, dtype=torch.bool)
     rows = slice(-len(sample["tokens"]), None) if left else slice(len(sample["tokens"]))
