@@ -80,7 +80,8 @@ Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkp
 Verdict JudgeSavedFiles(const Check& check, const Grounds& grounds) {
   const bool own = grounds.setting.Uses("write");
   try {
-    return JudgeCheckpoint(check, grounds, OpenCheckpoint(grounds.folder / "checkpoint", {}), own);
+    return JudgeCheckpoint(check, grounds, OpenCheckpoint(grounds.folder / "shardcheck-files", {}),
+                           own);
   } catch (const BadInput& error) {
     std::string text = error.what();
     const std::string folder = grounds.folder.string() + "/";

@@ -3,6 +3,8 @@
 #include <map>
 #include <string_view>
 
+#include "harness/base/files.h"
+
 namespace shardcheck {
 
 // The files built into the binary, by their path in the source tree. With them, one binary checks
@@ -14,5 +16,10 @@ std::string_view Version();
 
 // The subject that the hunt checks.
 inline constexpr const char* kGeneratedModels = "suites/generated_models.py";
+
+inline bool HoldsGeneratedModels(const fs::path& file) {
+  const std::string_view models = EmbeddedFiles().at(kGeneratedModels);
+  return ReadTail(file, models.size() + 1) == models;
+}
 
 }  // namespace shardcheck

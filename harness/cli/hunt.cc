@@ -59,19 +59,16 @@ void HuntPyTorch(const Options& options, Terminal& terminal, RunResult& run, Jso
   const fs::path file = fs::path(options.out) / fs::path(kGeneratedModels).filename();
   WriteFile(file, EmbeddedFiles().at(kGeneratedModels));
   std::list<Lane> lanes;
-  const auto open_lane = [&] {
-    Lane& lane = lanes.emplace_back(Lane{session.Open({file, {}})});
-    lane.open.subjects.front().generated = true;
-  };
+  const auto open_lane = [&] { lanes.push_back({session.Open({file, {}})}); };
   open_lane();
   std::erase_if(properties, [&](const Property* property) {
     return !property->AppliesTo(lanes.front().open.subjects.front());
   });
   if (properties.empty())
     throw BadInput(fmt::format("the hunt's models give {} nothing to check", options.properties));
-  // Two worlds on the same GPUs could block each other, and a cluster serves one at a time.
+  // Two worlds on the same GPUs could block each other.
   const std::vector<Names> shares =
-      DealProperties(properties, run.environment.at("device") == "cpu" && !options.cluster);
+      DealProperties(properties, run.environment.at("device") == "cpu");
   while (lanes.size() < shares.size()) open_lane();
 
   std::mutex showing;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/base/embedded.h"
 #include "harness/base/process.h"
 #include "harness/base/text.h"
 #include "harness/report/artifacts.h"
@@ -68,7 +69,10 @@ OpenTarget Session::Open(const Target& target) {
   open.pool = std::make_unique<Pool>(ChoosePython(options_.python), target.file,
                                      Seconds(options_.timeout_seconds), cluster_.get());
   open.subjects = SelectSubjects(target, open.pool->introduction().at("subjects"));
-  for (Subject& subject : open.subjects) subject.counts_memory |= options_.memory;
+  for (Subject& subject : open.subjects) {
+    subject.counts_memory |= options_.memory;
+    subject.generated = HoldsGeneratedModels(target.file);
+  }
   if (run_.environment.empty()) Adopt(*open.pool);
   open.pool->Use(backend_);
   Deal(open.subjects);

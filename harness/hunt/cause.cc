@@ -28,6 +28,15 @@ Features ChoicesIn(const Features& traits) {
   return choices;
 }
 
+std::optional<KnownBug> ListedBug(const std::vector<KnownBug>& known, const Failure& failure) {
+  for (const KnownBug& bug : known) {
+    for (const Symptom& symptom : bug.symptoms) {
+      if (symptom.Matches(failure.finding(), failure.features)) return bug;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Cause::Cause(Failure failure)
@@ -89,7 +98,21 @@ bool Cause::AbsorbCause(const Cause& other) {
   failure_.hits += theirs.hits - 1;
   failure_.also_with.insert(theirs.also_with.begin(), theirs.also_with.end());
   failure_.found_after_seconds = std::min(failure_.found_after_seconds, theirs.found_after_seconds);
+  Keep(theirs);
+  variants_.insert(variants_.end(), other.variants_.begin(), other.variants_.end());
   return true;
+}
+
+Failure Cause::Reported(const std::vector<KnownBug>& known) const {
+  Failure reported = failure_;
+  reported.known = ListedBug(known, failure_);
+  const auto unlisted = std::find_if(variants_.begin(), variants_.end(),
+                                     [&](const Failure& one) { return !ListedBug(known, one); });
+  if (!reported.known || unlisted == variants_.end()) return reported;
+  reported = *unlisted;
+  reported.hits = 1;
+  reported.also_with.clear();
+  return reported;
 }
 
 bool Cause::Foretells(const Case& test_case) const {

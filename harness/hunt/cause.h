@@ -28,6 +28,12 @@ class Cause {
   bool AbsorbVariant(const Case& smallest, const Finding& finding);
   // Counts all the cases of a cause that was found apart from this one, if it is the same.
   bool AbsorbCause(const Cause& other);
+  // Keeps a small case that showed it under another recipe, route or value.
+  void Keep(Failure variant) { variants_.push_back(std::move(variant)); }
+
+  // Its failure, with the bug that `known` takes it for. If the list does not cover one of the
+  // variants, that is returned instead: it only looks like the same bug.
+  Failure Reported(const std::vector<KnownBug>& known) const;
 
   // Whether the case would probably only show it again.
   bool Foretells(const Case& test_case) const;
@@ -40,6 +46,7 @@ class Cause {
   bool HasWhatItNeeds(const Case& test_case) const;
 
   Failure failure_;
+  std::vector<Failure> variants_;
   std::string gist_;
   // Any one of these is enough.
   std::vector<Features> needs_;

@@ -77,6 +77,18 @@ TEST(Cause, TakesAnotherValueOfTheSameChoiceForAVariant) {
   EXPECT_EQ(cause.failure().also_with, Features{"groups=empty_first"});
 }
 
+TEST(Cause, IsMutedOnlyIfTheListCoversEveryVariant) {
+  const std::vector<KnownBug> known = {
+      {.id = "old", .symptoms = {{.kind = "raised", .features = {"fsdp1"}}}}};
+  Cause cause = CauseOf(HuntedCase("fsdp1", "full"));
+  cause.failure().features = {"fsdp1"};
+  EXPECT_TRUE(cause.Reported(known).known);
+  cause.Keep(CauseOf(HuntedCase("fsdp2", "full")).failure());
+  EXPECT_FALSE(cause.Reported(known).known);
+  EXPECT_EQ(cause.Reported(known).smallest.shard, "fsdp2");
+  EXPECT_EQ(cause.Reported({}).smallest.shard, "fsdp1");
+}
+
 TEST(Cause, JoinsTheSameCauseOfAnotherLane) {
   Cause ours = CauseOf(HuntedCase("fsdp2", "full"));
   ours.failure().found_after_seconds = 40;

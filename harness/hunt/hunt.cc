@@ -20,6 +20,8 @@ constexpr int kCandidates = 4;
 // One foretold case in this many runs anyway, since another fault may lie before the known one.
 constexpr uint64_t kUnsteeredOneIn = 12;
 constexpr ShrinkBudget kHuntShrink = {.runs_max = 150, .duration_max = Seconds(20)};
+// Ends a hunt for a number of cases, if a property gets none to compare.
+constexpr int64_t kDrawsPerCaseMax = 50;
 constexpr int kFreshTries = 3;
 // The part of the time that is kept for explanations.
 constexpr double kExplainingShare = 0.05;
@@ -96,9 +98,9 @@ void Hunt::Run(const Names& drawn_properties, uint64_t seed, const HuntBudget& b
   const auto has_time = [&] { return Since(start_) < budget.duration * (1 - kExplainingShare); };
   const auto wants_more = [&](const Ground& ground) {
     return Contains(drawn_properties, ground.result.property) &&
-           ground.result.tally.compared < budget.cases;
+           ground.result.tally.compared < budget.cases &&
+           ground.draws < kDrawsPerCaseMax * budget.cases;
   };
-  uint64_t draws = 0;
   bool first_round = true;
   do {
     for (Ground& ground : grounds_) {
@@ -107,7 +109,8 @@ void Hunt::Run(const Names& drawn_properties, uint64_t seed, const HuntBudget& b
            ++turn) {
         ThrowIfInterrupted();
         const Clock::time_point began = Clock::now();
-        const uint64_t drawn = MixSeed(seed, ground.result.property + std::to_string(draws++));
+        const uint64_t drawn =
+            MixSeed(seed, ground.result.property + std::to_string(ground.draws++));
         const Case test_case = Draw(ground, drawn);
         const auto foretells = [&](const Cause& cause) { return cause.Foretells(test_case); };
         if (drawn % kUnsteeredOneIn != 0 &&
@@ -197,6 +200,7 @@ bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {
       if (Contains(domain.routes(), test_case.route)) there.route = test_case.route;
       there.world = test_case.world;
       if (!ShowsAgain(moved, domain.Normalized(there), false)) continue;
+      cause.Keep(Described(std::move(moved)));
     }
     cause.Absorb(test_case);
     return true;
@@ -254,7 +258,9 @@ void Hunt::Investigate(Failure failure) {
   Minimize(failure);
   if (Absorbed(failure.smallest, failure.finding())) return;
   for (Cause& cause : causes_) {
-    if (cause.AbsorbVariant(failure.smallest, failure.finding())) return;
+    if (!cause.AbsorbVariant(failure.smallest, failure.finding())) continue;
+    cause.Keep(Described(std::move(failure)));
+    return;
   }
   int tries = 0;
   while (tries < kFreshTries && !ShowsAgain(failure, Case(failure.smallest), true)) ++tries;
@@ -266,10 +272,14 @@ void Hunt::Investigate(Failure failure) {
     return;
   }
   failure.flaky = tries > 0;
+  on_finding_(causes_.emplace_back(Described(std::move(failure))).failure());
+}
+
+Failure Hunt::Described(Failure failure) {
   failure.blame = Blame::kPyTorch;
   failure.features = ObserveFeatures(failure.smallest, *trial_.Inventoried(failure.smallest.model),
                                      failure.attempt);
-  on_finding_(causes_.emplace_back(std::move(failure)).failure());
+  return failure;
 }
 
 void Hunt::Explain(Clock::time_point deadline) {
@@ -291,15 +301,8 @@ std::vector<PropertyResult> Hunt::Results(const std::vector<KnownBug>& known) co
   for (const Ground& ground : grounds_) {
     PropertyResult& result = results.emplace_back(ground.result);
     for (const Cause& cause : causes_) {
-      Failure failure = cause.failure();
+      Failure failure = cause.Reported(known);
       if (failure.smallest.property != result.property) continue;
-      for (const KnownBug& bug : known) {
-        const auto matches = [&](const Symptom& symptom) {
-          return symptom.Matches(failure.finding(), failure.features);
-        };
-        if (!failure.known && std::any_of(bug.symptoms.begin(), bug.symptoms.end(), matches))
-          failure.known = bug;
-      }
       const auto same =
           std::find_if(result.known.begin(), result.known.end(), [&](const Failure& seen) {
             return failure.known && seen.known->id == failure.known->id;

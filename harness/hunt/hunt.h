@@ -39,6 +39,7 @@ class Hunt {
   struct Ground {
     Domain domain;
     PropertyResult result;
+    int64_t draws = 0;
   };
 
   Ground& GroundOf(const std::string& property);
@@ -48,6 +49,8 @@ class Hunt {
   // Counts the failure as a hit of an earlier cause, if one explains it.
   bool Absorbed(const Case& test_case, const Finding& finding);
   void Investigate(Failure failure);
+  // With its blame and its features.
+  Failure Described(Failure failure);
   bool ShowsAgain(Failure& failure, const Case& candidate, bool fresh);
   void Minimize(Failure& failure);
   // Spends what time is left on the changes that make each cause pass.

@@ -98,8 +98,7 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
   }
   const bool golden = failure.golden != nullptr;
   // The hunt's model travels with its scripts.
-  const std::string_view generated = EmbeddedFiles().at(kGeneratedModels);
-  const bool is_generated = ReadTail(saved.subject_file, generated.size() + 1) == generated;
+  const bool generated = HoldsGeneratedModels(saved.subject_file);
   const Steps reference(plan.reference.begin() + (plan.keeps_files ? 1 : 0), plan.reference.end());
   return {{"subject", saved.subject},
           {"file", PlacesOf(saved.subject_file, folder)},
@@ -121,7 +120,7 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
           {"timeout", failure.finding().kind == Kind::kHang ? kHangSeconds : kOtherSeconds},
           {"checkpoint", PackTensors(plan.source, golden)},
           {"golden", golden ? PackTensors(failure.golden->expected, true) : Json()},
-          {"source", is_generated ? Json(generated) : Json()}};
+          {"source", generated ? Json(EmbeddedFiles().at(kGeneratedModels)) : Json()}};
 }
 
 // Lists get a line for each item.

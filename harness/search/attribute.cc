@@ -57,7 +57,9 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
   const Verdict verdict = trial.Run(control, {.control = true}).verdict;
   if (verdict.agrees()) {
     // The control only imitates a subject's own sharding, so its passing does not clear torch.
-    const bool unclear = test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt);
+    // Nor does it have the values of the subject's extra state.
+    const bool unclear = (test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt)) ||
+                         (finding.site == "extra state" && !own);
     return {unclear ? Blame::kUnknown : Blame::kSubject, {}};
   }
   const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&

@@ -52,3 +52,32 @@ def test_a_known_bug_does_not_mask_a_like_one_of_the_user(driver):
     assert result.findings("correct") == [], result
     assert [bug["id"] for bug in result.findings("correct", "known")] == ["fsdp1-over-checkpoint"]
     assert "1.bias" in result.finding("careless")["keys"], result
+
+
+def test_unusual_but_correct_hooks_pass(driver):
+    file = driver.write(
+        "unusual.py",
+        """
+        from torch.distributed.checkpoint import state_dict as api
+
+        def load_through_a_file(model, state, ctx):
+            (ctx.dir / "checkpoint").mkdir(exist_ok=True)
+            load_by_copy(model, state, ctx)
+
+        def state_on_rank_zero(model, optimizer, ctx):
+            options = api.StateDictOptions(full_state_dict=True)
+            saved = api.get_optimizer_state_dict(model, optimizer, options=options)
+            return saved if ctx.rank == 0 else {**saved, "state": {}}
+
+        def linear(dtype=None):
+            return nn.Linear(3, 4, dtype=dtype)
+
+        own_file = sc.subject(linear, load=load_through_a_file, properties=["reshard"])
+        gathered = sc.subject(linear, save_optimizer=state_on_rank_zero, properties=["optimizer"])
+        complex_weight = sc.subject(
+            lambda: linear(torch.complex64), dtype=None, shard="ddp", properties=["optimizer"]
+        )
+        """,
+    )
+    result = driver.run("run", file, "--world", "2", "--cases", 4)
+    assert (result.code, result.report["cases"]["compared"]) == (0, 12), result

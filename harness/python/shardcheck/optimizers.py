@@ -51,7 +51,7 @@ def step_update(run: Run, scale: float, unused: str = "", keep_gradients: bool =
         # As in training, FSDP1's original parameters have no gradient where they have no part.
         absent = held.owner is not None and owner.numel() == 0
         if owner.requires_grad and key != unused and not absent:
-            owner.grad = (owner.detach().abs() + 0.25) * scale
+            owner.grad = ((owner.detach().abs() + 0.25) * scale).to(owner.dtype)
     run.optimizer.step()
     if run.scheduler is not None:
         run.scheduler.step()
@@ -126,7 +126,11 @@ def optimizer_state(run: Run, route: str, **flags: Any) -> Any:
 def step_save_optimizer(
     run: Run, route: str, flags: Mapping[str, Any], name: str = "", groups: bool = True
 ) -> None:
-    saved = run.saved_optimizer = optimizer_state(run, route, **flags)
+    saved = optimizer_state(run, route, **flags)
+    # A save that gathers to rank 0 may still give the other ranks the groups.
+    if route == "own" and run.ctx.rank != 0 and not (saved and saved.get("state")):
+        saved = {}
+    run.saved_optimizer = saved
     if name and (saved or run.ctx.rank == 0):
         shown = plain_optimizer_state(run) if route == "plain" else saved
         run.report(Report(name, saved_holdings(shown, groups), True))
@@ -152,7 +156,7 @@ def step_load_optimizer(
     """Loads what was last saved. With `files`, it passes through Distributed Checkpoint."""
     state = run.saved_optimizer
     if files:
-        path = str(run.ctx.dir / "optimizer")
+        path = str(run.ctx.dir / "shardcheck-optimizer")
         dcp.save({"optimizer": state}, checkpoint_id=path)
         template = {"optimizer": optimizer_state(run, route, **flags)}
         dcp.load(template, checkpoint_id=path)

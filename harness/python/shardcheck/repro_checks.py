@@ -197,6 +197,6 @@ def make_check(
         check_unchanged(case, name, mine[name], mine[check["expected"]])
     elif name in mine and check["form"] == "files":
         tensors = {key: held for key, held in expected.items() if "dtype" in held}
-        check_report(case, check, read_files(path / "checkpoint", tensors), tensors, {})
+        check_report(case, check, read_files(path / "shardcheck-files", tensors), tensors, {})
     elif name in mine and expected is not None:
         check_report(case, check, mine[name], expected, mine.get(check["before"], {}))

@@ -29,7 +29,8 @@ def step_use_folder(run: Run, path: str) -> None:
 
 
 def files_path(run: Run) -> pathlib.Path:
-    path: pathlib.Path = run.ctx.dir / "checkpoint"
+    """Its name is one that a subject's own files in `ctx.dir` will not have."""
+    path: pathlib.Path = run.ctx.dir / "shardcheck-files"
     return path
 
 
