@@ -30,7 +30,7 @@ void ExpectUnchanged(Plan& plan, const std::string& report, const std::string& s
 
 void AddWatched(Plan& plan, const Step& step, const std::vector<Watched>& watched) {
   const auto observe = [&](const Watched& one, const char* suffix) {
-    const std::string name = fmt::format("{} at {}{}", one.what, step.name, suffix);
+    std::string name = fmt::format("{} at {}{}", one.what, step.name, suffix);
     plan.sharded.push_back(one.observer == "observe" ? ObserveStep(name, true)
                                                      : ReportStep(one.observer, name));
     return name;

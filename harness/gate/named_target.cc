@@ -92,7 +92,7 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
   const std::string identity =
       fmt::format("{} {} {}{}", fs::proximate(options.folder / ".").string(), text,
                   options.trust_remote_code, options.pretrained ? " pretrained" : "");
-  const fs::path file = options.out / kTargetsFolder /
+  fs::path file = options.out / kTargetsFolder /
                         fmt::format("{}-{:08x}.py", FileName(Abridged(title, kTitleBytesMax)),
                                     static_cast<uint32_t>(MixSeed(0, identity)));
   WriteFile(file, fmt::format("# Saved cases and repro scripts need this file. Each run of its "

@@ -71,3 +71,36 @@ def test_torchtunes_contiguity_is_fixed(driver):
     options = ["--package", "torchtune", "--versions", "0.4.0,0.5.0"]
     change = bisect(driver, TILES, check, *options, *(f"--with={name}" for name in companions))
     assert change == ("0.4.0", "0.5.0", "agree")
+
+
+def torchtune(release, torchao):
+    folder = f".venv-torchtune{release[:3]}"
+    packages = [
+        f"torchtune=={release}",
+        "torch==2.5.1",
+        "torchvision==0.20.1",
+        f"torchao=={torchao}",
+    ]
+    subprocess.run([ROOT / "ci/venv", folder, *packages], check=True)
+    return ["--python", ROOT / folder / "bin/python"]
+
+
+@pytest.mark.parametrize("release", [("0.3.1", "0.5.0"), ("0.4.0", "0.7.0")], ids=lambda r: r[0])
+def test_the_clip_suite_finds_the_strided_embedding(driver, release):
+    target = f"{ROOT}/suites/torchtune_clip.py::tile_embedding"
+    result = driver.run("run", target, "--property", "resize", "--cases", 15, *torchtune(*release))
+    assert any("contiguous" in finding["message"] for finding in result.report["findings"]), result
+
+
+def test_the_clip_suite_finds_the_loader_that_fails_on_buffers(driver):
+    target = f"{ROOT}/suites/torchtune_clip.py::tile_embedding_with_buffers"
+    options = ["--property", "load", "--cases", 3, *torchtune("0.4.0", "0.7.0")]
+    result = driver.run("run", target, *options)
+    assert "device_mesh" in result.report["findings"][0]["message"], result
+
+
+def test_the_tiles_suite_finds_the_old_collators_scrambled_mask(driver):
+    options = ["--cases", 12, *torchtune("0.3.1", "0.5.0")]
+    result = driver.run("run", ROOT / "suites/torchtune_tiles.py", *options)
+    assert result.findings("one_image") == [], result
+    assert "values" in [finding["kind"] for finding in result.findings("several_images")], result
