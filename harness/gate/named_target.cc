@@ -93,8 +93,8 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
       fmt::format("{} {} {}{}", fs::proximate(options.folder / ".").string(), text,
                   options.trust_remote_code, options.pretrained ? " pretrained" : "");
   fs::path file = options.out / kTargetsFolder /
-                        fmt::format("{}-{:08x}.py", FileName(Abridged(title, kTitleBytesMax)),
-                                    static_cast<uint32_t>(MixSeed(0, identity)));
+                  fmt::format("{}-{:08x}.py", FileName(Abridged(title, kTitleBytesMax)),
+                              static_cast<uint32_t>(MixSeed(0, identity)));
   WriteFile(file, fmt::format("# Saved cases and repro scripts need this file. Each run of its "
                               "target writes it again.\n"
                               "from shardcheck.{0} import {0}_subjects\n\n"
