@@ -49,12 +49,19 @@ def held_and_owed(held: dict[str, Any], whole: torch.Tensor) -> tuple[torch.Tens
     if layout["kind"] == "box":
         box = zip(layout["offsets"], local.shape)
         return local.cpu(), whole[tuple(slice(start, start + size) for start, size in box)]
-    if layout["kind"] == "mesh":
-        gathered = DTensor.from_local(
-            local, value.device_mesh, value.placements, shape=value.shape, stride=value.stride()
+    if layout["kind"] != "mesh":
+        return local.cpu(), whole
+    if layout["coordinate"] is None:
+        return local.cpu(), whole.flatten()[:0]
+    mesh, placements = value.device_mesh, value.placements
+    # PyTorch's gather has faults of its own, so it is asked only where a part does not settle it:
+    # for sums, and for strided shards, whose uneven rows are cut in two ways.
+    if any(one.is_partial() or getattr(one, "split_factor", 1) > 1 for one in placements):
+        spread = DTensor.from_local(
+            local, mesh, placements, shape=value.shape, stride=value.stride()
         )
-        return gathered.full_tensor().cpu(), whole
-    return local.cpu(), whole
+        return spread.full_tensor().cpu(), whole
+    return local.cpu(), part_on_mesh(whole, mesh, placements)
 
 
 def check_values(
@@ -65,6 +72,8 @@ def check_values(
     if held["meta"]:
         return
     actual, expected = held_and_owed(held, want.cpu())
+    if actual.numel() == expected.numel() == 0:
+        return
     assert actual.shape == expected.shape, f"{key} has a local tensor of the wrong shape"
     kept = (expected == case["poison"]) & (case["meta"] | (actual.double().abs() >= case["poison"]))
     partial = any(
