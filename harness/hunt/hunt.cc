@@ -199,6 +199,7 @@ bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {
       Case there = WithShard(moved.smallest, test_case.shard).value_or(moved.smallest);
       if (Contains(domain.routes(), test_case.route)) there.route = test_case.route;
       there.world = test_case.world;
+      moved.minimal &= there.world <= moved.smallest.world;
       if (!ShowsAgain(moved, domain.Normalized(there), false)) continue;
       cause.Keep(Described(std::move(moved)));
     }
