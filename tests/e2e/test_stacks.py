@@ -59,6 +59,18 @@ def test_a_fault_planted_in_a_stack_is_caught(driver, stack):
         assert any(found["kind"] == kind and key in found["keys"] for found in findings), result
 
 
+@pytest.mark.parametrize("shard", ["fsdp2", "fsdp1_orig_params", "ddp"])
+def test_an_adapter_agrees_under_each_recipe(driver, shard):
+    text = f"""
+    sys.path.insert(0, {str(ROOT / "examples/stacks")!r})
+    import dataclasses, with_peft
+    lora = dataclasses.replace(with_peft.lora, shard={shard!r})
+    """
+    options = ["--world", 2, "--cases", 12, "--python", interpreter("peft")]
+    result = driver.run("run", driver.write("subjects.py", text), *options)
+    assert result.code == 0, result
+
+
 def test_the_manuals_example_agrees(driver):
     page = (ROOT / "docs/stacks.md").read_text()
     subjects = driver.write("subjects.py", page.split("```python\n")[1].split("```")[0])

@@ -18,6 +18,10 @@ from .routes import load_state_dict, save_full
 from .stack_base import import_stack, stack_hooks, unused_path
 
 
+def has_fsdp1(model: nn.Module) -> bool:
+    return any(isinstance(module, FullyShardedDataParallel) for module in model.modules())
+
+
 class PeftStack:
     def __init__(self) -> None:
         self.peft = import_stack("peft", "peft")
@@ -39,6 +43,11 @@ class PeftStack:
 
     def load(self, model: nn.Module, state: dict[str, Any], ctx: Context) -> None:
         adapted = self.adapted(materialize(model, ctx))
+        # PEFT finds an adapter's modules by their paths, which FSDP1 changes, and cannot fill its
+        # flat shards. An adapter is loaded before FSDP1 wraps it, or with the rest of the model.
+        if has_fsdp1(model):
+            load_state_dict(model, state, ctx, strict=True)
+            return
         names = self.file_keys(adapted, state)
         base = {key: value for key, value in state.items() if key not in names}
         load_state_dict(model, base, ctx, strict=False)
@@ -49,7 +58,7 @@ class PeftStack:
         adapted, path = self.adapted(model), unused_path(ctx, "save")
         state = save_full(model, ctx)
         # FSDP1 gives its state only through its root, so PEFT has to be handed it.
-        flat = any(isinstance(module, FullyShardedDataParallel) for module in model.modules())
+        flat = has_fsdp1(model)
         # Left to decide about embeddings, PEFT would ask the Hub for the base model's vocabulary.
         adapted.save_pretrained(
             str(path),
