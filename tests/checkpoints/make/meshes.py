@@ -225,6 +225,8 @@ def main(folder, disputed_folder, sweep):
         ranks = stack.enter_context(contextlib.closing(Ranks(world, cases, scratch)))
         for key, (whole, *_) in cases.items():
             error, _ = ranks.ask("build", key)
+            if error == "a rank died":  # perhaps of the previous case's failed collective
+                error, _ = ranks.ask("build", key)
             if error:
                 report["refused"][key] = error
                 continue
