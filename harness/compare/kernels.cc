@@ -1,6 +1,7 @@
 // Elements are widened to float32 a tile at a time. With a tolerance, a cheap screen in float32
 // accepts the tiles that are clearly within it. Any other tile is measured in float64, with the
-// same operations as MeasureSlowly, so the two agree at the very edge of a tolerance.
+// same operations as MeasureSlowly, so the two agree at the very edge of a tolerance. Where both
+// sides have one dtype, the screens of screens-inl.h settle most elements before any of that.
 
 #include "harness/compare/kernels.h"
 
@@ -16,6 +17,9 @@
 #define HWY_TARGET_INCLUDE "harness/compare/kernels.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+
+// This must follow Highway's own headers.
+#include "harness/compare/screens-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shardcheck::HWY_NAMESPACE {
@@ -210,8 +214,23 @@ class TileMeasurer {
         std::max(errors_.tolerance_used, hn::GetLane(hn::MaxOfLanes(dd, used)));
   }
 
-  Errors Finish(double screened_used) {
-    errors_.tolerance_used = std::max(errors_.tolerance_used, screened_used);
+  // Up to a tile of elements, from `start` to at most `end`.
+  void AddRange(Elements expected, Elements actual, int64_t start, int64_t end) {
+    Tile want;
+    Tile have;
+    Widen(expected, start, end, want);
+    Widen(actual, start, end, have);
+    if (std::memcmp(want.values.data(), have.values.data(), want.size * sizeof(float)) == 0) return;
+    if (tolerance_.exact() || !Screen(want, have, tolerance_, screened_used_))
+      Add(want, have, start);
+  }
+
+  // For wrong elements that come after the first, and set no record.
+  void AddCount(int64_t count) { errors_.count += count; }
+  int64_t count() const { return errors_.count; }
+
+  const Errors& Total() {
+    errors_.tolerance_used = std::max<double>(errors_.tolerance_used, screened_used_);
     errors_.absolute = absolute_.Worst();
     errors_.relative = relative_.Worst();
     errors_.ulp = ulp_.Worst();
@@ -238,25 +257,61 @@ class TileMeasurer {
   Errors errors_;
   Tolerance tolerance_;
   bool nans_agree_;
+  float screened_used_ = 0;
   double normal_min_;
   double denormal_scale_;
   double normal_scale_;
   double bits_offset_;
 };
 
+#if HWY_NATIVE_FMA
+// Returns how many elements it measured: all the whole groups.
+template <DType kDType>
+int64_t MeasureGroups(Elements expected, Elements actual, int64_t count, const Tolerance& tolerance,
+                      TileMeasurer& measurer) {
+  Bounds bounds(tolerance);
+  if (!bounds.usable()) return 0;
+  const int64_t width = Info(kDType).size_bytes;
+  // Wrong values come in runs, so each group is first tried as what the last one was.
+  bool last_was_right = true;
+  int64_t start = 0;
+  for (; start + kGroupSize <= count; start += kGroupSize) {
+    const char* want = expected.bytes + start * width;
+    const char* have = actual.bytes + start * width;
+    const GroupScreen<kDType> screen(want, have, bounds);
+    if (last_was_right && (tolerance.exact() ? std::memcmp(want, have, kGroupSize * width) == 0
+                                             : screen.AllWithin())) {
+      continue;
+    }
+    const int64_t before = measurer.count();
+    const int64_t wrong = before == 0         ? -1
+                          : tolerance.exact() ? screen.template CountWrong<false>()
+                                              : screen.template CountWrong<true>();
+    if (wrong >= 0) {
+      measurer.AddCount(wrong);
+    } else {
+      measurer.AddRange(expected, actual, start, start + kGroupSize);
+      bounds.Update(measurer.Total());
+    }
+    last_was_right = measurer.count() == before;
+  }
+  return start;
+}
+#endif
+
 Errors MeasureTiles(Elements expected, Elements actual, int64_t count, const Tolerance& tolerance) {
   TileMeasurer measurer(expected.dtype, actual.dtype, tolerance);
-  Tile want;
-  Tile have;
-  float used = 0;
-  for (int64_t start = 0; start < count; start += kTileSize) {
-    Widen(expected, start, count, want);
-    Widen(actual, start, count, have);
-    if (std::memcmp(want.values.data(), have.values.data(), want.size * sizeof(float)) == 0)
-      continue;
-    if (tolerance.exact() || !Screen(want, have, tolerance, used)) measurer.Add(want, have, start);
+  int64_t start = 0;
+#if HWY_NATIVE_FMA
+  if (expected.dtype == actual.dtype && Info(expected.dtype).size_bytes > 1) {
+    const auto measure = expected.dtype == DType::kFloat32   ? MeasureGroups<DType::kFloat32>
+                         : expected.dtype == DType::kFloat16 ? MeasureGroups<DType::kFloat16>
+                                                             : MeasureGroups<DType::kBFloat16>;
+    start = measure(expected, actual, count, tolerance, measurer);
   }
-  return measurer.Finish(used);
+#endif
+  for (; start < count; start += kTileSize) measurer.AddRange(expected, actual, start, count);
+  return measurer.Total();
 }
 
 NonFinite CountTiles(Elements elements, int64_t count) {

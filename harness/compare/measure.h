@@ -55,7 +55,9 @@ NonFinite CountNonFinite(Elements elements, int64_t count);
 std::vector<double> Decode(Elements elements, int64_t count);
 
 // One element at a time. These serve the dtypes that have no kernel, and check those that do.
-// The kernels find `tolerance_used` to a few parts in a million, and all else exactly.
+// The kernels find `tolerance_used` to a few parts in a million. They keep an earlier element as
+// the worst, absolutely or relatively, if a later one beats it by less than a part in a million.
+// All else they find exactly.
 Errors MeasureSlowly(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance);
 NonFinite CountNonFiniteSlowly(const Tensor& tensor);
 

@@ -39,7 +39,7 @@ void OnEveryTarget(const std::function<void()>& check) {
 std::pair<Tensor, Tensor> DrawPairs(std::mt19937_64& random, const Tolerance& tolerance) {
   const Values specials = {0.0, -0.0, NAN, HUGE_VAL, -HUGE_VAL, 1e-45, -1e-39, 6e-8, 3e38, 65504};
   const auto pick = [&](const auto& all) { return all[random() % all.size()]; };
-  const int64_t size = pick(Shape{1, 63, 65, 700, 2100});
+  const int64_t size = pick(Shape{1, 63, 65, 700, 2100, 5000});
   const uint64_t rarity = pick(Shape{2, 500, 100'000});
   const double scale = pick(Values{1, 1, 1e-5, 1e-38, 1e37});
   const double reach = pick(Values{0.3, 1, 3});
@@ -61,8 +61,16 @@ void ExpectAsSlowly(const Tensor& expected, const Tensor& actual, const Toleranc
   const Errors fast = Measure(ElementsOf(expected), ElementsOf(actual), expected.size(), tolerance);
   EXPECT_EQ(fast.count, slow.count);
   EXPECT_EQ(fast.first, slow.first);
-  EXPECT_TRUE(fast.absolute == slow.absolute);
-  EXPECT_TRUE(fast.relative == slow.relative);
+  for (const auto worst : {&Errors::absolute, &Errors::relative}) {
+    if (fast.*worst == slow.*worst) continue;
+    const int64_t index = (fast.*worst).index;
+    const auto alone = [&](const Tensor& tensor) {
+      return Tensor(tensor.dtype(), {1}, tensor.Block(index, 1));
+    };
+    const Errors own = MeasureSlowly(alone(expected), alone(actual), tolerance);
+    EXPECT_EQ((own.*worst).error, (fast.*worst).error);
+    EXPECT_GE((fast.*worst).error * (1 + 1e-6), (slow.*worst).error);
+  }
   EXPECT_TRUE(fast.ulp == slow.ulp) << fast.ulp.error << " " << slow.ulp.error;
   EXPECT_NEAR(fast.tolerance_used, slow.tolerance_used, 1e-5);
 }

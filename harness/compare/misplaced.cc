@@ -1,6 +1,9 @@
 #include "harness/compare/misplaced.h"
 
 #include <algorithm>
+#include <cmath>
+#include <random>
+#include <unordered_map>
 
 #include "harness/base/errors.h"
 #include "harness/base/interrupt.h"
@@ -70,9 +73,30 @@ std::optional<Moves> MatchSlices(const TensorSource& whole, const Indices& owed,
   return moves;
 }
 
-// `first` is the position of a wrong value in `actual`.
+// Reading a few values of every slice takes a system call for each. Where a share of the slices
+// holds other slices' values, random draws of 4 * sqrt(slices / share) from each side have 16 such
+// pairs on average, or the draws of `actual` repeat each other. Finding neither rules the guess
+// out, but for one time in ten million.
+bool MayHaveMoved(const TensorSource& whole, const TensorSource& actual, double share) {
+  const int64_t slices = whole.shape()[0];
+  const int64_t length = whole.shape()[1];
+  const auto draws = static_cast<int64_t>(4 * std::sqrt(static_cast<double>(slices) / share));
+  if (4 * draws > slices) return true;
+  std::minstd_rand random;
+  std::unordered_map<std::string, int64_t> seen;
+  for (const TensorSource* side : {&actual, &whole}) {
+    for (int64_t draw = 0; draw < draws; ++draw) {
+      const auto slice = static_cast<int64_t>(random() % slices);
+      const auto found = seen.emplace(side->Read(slice * length, length).bytes(), slice).first;
+      if (found->second != slice) return true;
+    }
+  }
+  return false;
+}
+
 std::optional<Moves> FindMoves(const TensorSource& whole, const Indices& owed,
-                               const TensorSource& actual, size_t dim, int64_t first) {
+                               const TensorSource& actual, size_t dim, const Errors& errors) {
+  const int64_t first = errors.first;
   // A long run of narrow values contains every value, so single elements would match by chance.
   constexpr int64_t kDistinctElements = 512;
   const int64_t slices = whole.shape()[dim];
@@ -89,6 +113,12 @@ std::optional<Moves> FindMoves(const TensorSource& whole, const Indices& owed,
     return source.View(outer * count * inner + first % inner,
                        {{0, count, inner}, {0, std::min<int64_t>(8, inner - first % inner), 1}});
   };
+  constexpr int64_t kApartBytes = 1024;
+  const double share = static_cast<double>(errors.count) / static_cast<double>(actual.size());
+  if (owed.empty() && inner * whole.width() >= kApartBytes &&
+      !MayHaveMoved(sample(whole), sample(actual), share)) {
+    return std::nullopt;
+  }
   if (!MatchSlices(sample(whole), owed, sample(actual), 0)) return std::nullopt;
   return MatchSlices(whole, owed, actual, dim);
 }
@@ -112,7 +142,7 @@ Cause MisplacedParts(const Mismatch& mismatch) {
     if (size % parts != 0) continue;
     const std::vector<Extent> extents = RowMajor({parts, size / parts});
     if (const auto moves = FindMoves(mismatch.expected.View(0, extents), {},
-                                     mismatch.actual.View(0, extents), 0, mismatch.errors.first)) {
+                                     mismatch.actual.View(0, extents), 0, mismatch.errors)) {
       return DescribeMoves(*moves, "shard", fmt::format(" of {} equal flat shards", parts));
     }
   }
@@ -127,7 +157,7 @@ Cause FindMisplacement(const Mismatch& mismatch) {
   const size_t dims = actual.shape().size();
   for (size_t dim = 0; dim < dims; ++dim) {
     const Band band = mismatch.band ? mismatch.band(dim) : Band{mismatch.expected};
-    const auto moves = FindMoves(band.values, band.owed, actual, dim, mismatch.errors.first);
+    const auto moves = FindMoves(band.values, band.owed, actual, dim, mismatch.errors);
     if (!moves) continue;
     if (dims == 1) return DescribeMoves(*moves, "element", "");
     if (dim == 0 || dims == 2) return DescribeMoves(*moves, dim == 0 ? "row" : "column", "");
