@@ -7,6 +7,7 @@
 #include "harness/gate/named_target.h"
 #include "harness/gate/requirements.h"
 #include "harness/gate/suite_table.h"
+#include "harness/search/toml_document.h"
 #include "properties/property.h"
 
 namespace shardcheck {
@@ -132,7 +133,7 @@ ExpectedFailure ReadExpectedFailure(const SuiteTable& table) {
 Suite ReadSuite(const fs::path& path) {
   toml::table document;
   try {
-    document = toml::parse(ReadFile(path));
+    document = ParseToml(ReadFile(path));
   } catch (const toml::parse_error& error) {
     throw BadInput(
         fmt::format("{}:{}: {}", path.string(), error.source().begin.line, error.description()));

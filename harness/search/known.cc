@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include "harness/base/embedded.h"
+#include "harness/search/toml_document.h"
 
 namespace shardcheck {
 namespace {
@@ -78,7 +79,7 @@ std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& n
   return Decoding(name, "list of known bugs", [&] {
     toml::table document;
     try {
-      document = toml::parse(toml);
+      document = ParseToml(toml);
     } catch (const toml::parse_error& error) {
       throw BadInput(fmt::format("line {}: {}", error.source().begin.line, error.description()));
     }
