@@ -80,8 +80,11 @@ Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkp
 Verdict JudgeSavedFiles(const Check& check, const Grounds& grounds) {
   const bool own = grounds.setting.Uses("write");
   try {
-    return JudgeCheckpoint(check, grounds, OpenCheckpoint(grounds.folder / "shardcheck-files", {}),
-                           own);
+    Checkpoint checkpoint = OpenCheckpoint(grounds.folder / "shardcheck-files", {});
+    // A further model may be an EMA, or one rank's shards, under the model's own keys.
+    std::erase_if(checkpoint.entries,
+                  [&](const Entry& entry) { return checkpoint.PartOf(entry.key) != nullptr; });
+    return JudgeCheckpoint(check, grounds, checkpoint, own);
   } catch (const BadInput& error) {
     std::string text = error.what();
     const std::string folder = grounds.folder.string() + "/";

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <sstream>
+#include <iterator>
 
 #include "harness/base/errors.h"
 
@@ -43,10 +43,10 @@ std::string ReadFile(const fs::path& path) {
     throw refuse(fs::is_directory(status) ? "it is a folder" : "it is not a regular file");
   }
   std::ifstream file(path, std::ios::binary);
+  if (!file) RequireDescriptors(errno, path);
   if (!file) throw refuse(std::strerror(errno));
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  return std::move(bytes).str();
+  // Unlike a string stream, this does not hide a lack of memory by stopping early.
+  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 std::string ReadTail(const fs::path& path, size_t bytes_max) {
@@ -89,6 +89,12 @@ void RequireWritable(const fs::path& path) {
     RefuseWrite(path, fmt::format("{} is not a folder", folder.string()));
   }
   if (access(folder.c_str(), W_OK) != 0) RefuseWrite(path, std::strerror(errno));
+}
+
+void RequireDescriptors(int error, const fs::path& path) {
+  if (error != EMFILE && error != ENFILE) return;
+  throw Unavailable(
+      fmt::format("no file descriptor is left to open {}; raise `ulimit -n`", path.string()));
 }
 
 ScratchFolder::ScratchFolder() {

@@ -21,6 +21,10 @@ void WriteFile(const fs::path& path, std::string_view bytes);
 // Throws BadInput now for a path that WriteFile would refuse after a long run.
 void RequireWritable(const fs::path& path);
 
+// Throws Unavailable if `error` is the errno for a lack of file descriptors: `path` is not at
+// fault, and must not be passed over as unreadable.
+void RequireDescriptors(int error, const fs::path& path);
+
 // A private temporary folder, removed with this object.
 class ScratchFolder {
  public:

@@ -11,11 +11,18 @@ std::string ValidUtf8(const std::string& text) {
 }
 
 Json ParseJson(std::string_view text) {
-  static constexpr int kDepthMax = 64;
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+  // The library's own callback could do this, but makes parsing a list of objects quadratic.
+  constexpr int kDepthMax = 64;
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') quoted = !quoted;
+    if (c == '\\') ++i;
+    if (!quoted) depth += (c == '[' || c == '{' ? 1 : 0) - (c == ']' || c == '}' ? 1 : 0);
     if (depth > kDepthMax) throw BadInput(fmt::format("it nests over {} deep", kDepthMax));
-    return true;
-  });
+  }
+  return Json::parse(text);
 }
 
 Json ReadVersionedJson(const fs::path& path, std::string_view what, int format_max) {

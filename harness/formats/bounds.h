@@ -17,5 +17,7 @@ inline constexpr size_t kKeyBytesMax = 4096;
 inline constexpr size_t kDimensionsMax = 64;
 inline constexpr int64_t kTensorBytesMax = int64_t{1} << 40;
 inline constexpr int64_t kRanksMax = int64_t{1} << 20;
+// How far below a subfolder its weights are looked for.
+inline constexpr int kFolderDepthMax = 4;
 
 }  // namespace shardcheck

@@ -20,8 +20,7 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   const fs::file_status status = fs::status(path, error);
   if (fs::is_directory(status)) return ReadFolder(path, options);
   if (!fs::exists(status)) {
-    if (std::optional<Checkpoint> ranks = ReadRanksByPrefix(path, options))
-      return *std::move(ranks);
+    if (std::optional<Checkpoint> series = ReadByPattern(path, options)) return *std::move(series);
   }
   const Container container = Sniff(OpenPart(path));
   if (path.filename() == ".metadata") return ReadDcp({path}, options);
@@ -30,10 +29,11 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   }
   if (container == Container::kJson) return ReadIndexed(path, options);
   Checkpoint checkpoint = ReadWholeFile(path, options);
-  const int64_t parts = GroupIntoSeries({}, {path.filename().string()}).front().total.value_or(1);
-  if (parts > 1) {
+  const FileSeries series = GroupIntoSeries({}, {path.filename().string()}).front();
+  if (series.total.value_or(1) > 1 || series.numbering == FileSeries::Numbering::kOpenParts) {
     checkpoint.notes.push_back(
-        fmt::format("by its name it is one of {} parts; give its folder to read them all", parts));
+        fmt::format("by its name it is one of {} parts; give its folder to read them all",
+                    series.total ? std::to_string(*series.total) : "some"));
   }
   return checkpoint;
 }
@@ -56,6 +56,18 @@ void NumberRepeatedKeys(Checkpoint& checkpoint) {
 
 }  // namespace
 
+StoredTensor ContiguousTensor(const ElementType& type, const Shape& shape,
+                              std::shared_ptr<const ByteSource> bytes, int64_t offset) {
+  const Shape stored = StoredShape(type, shape);
+  return {.type = &type,
+          .copies = {{type.dtype, stored, {{std::move(bytes), offset, RowMajor(stored)}}}},
+          .unpacked_shape = type.is_packed() ? shape : Shape()};
+}
+
+std::string Dotted(std::string_view prefix, std::string_view key) {
+  return fmt::format("{}{}{}", prefix, prefix.empty() || key.empty() ? "" : ".", key);
+}
+
 void Checkpoint::Add(Entry entry) {
   if (entry.key.size() > kKeyBytesMax) {
     throw BadInput(fmt::format("the key '{}' is over the limit of {} bytes",
@@ -67,12 +79,41 @@ void Checkpoint::Add(Entry entry) {
   entries.push_back(std::move(entry));
 }
 
+void Checkpoint::Adopt(Checkpoint other, const std::string& prefix, bool is_rank) {
+  for (; !other.entries.empty(); other.entries.pop_front()) {
+    other.entries.front().key = Dotted(prefix, other.entries.front().key);
+    Add(std::move(other.entries.front()));
+  }
+  tensors_only = other.tensors_only && (tensors_only || files.empty());
+  files.insert(files.end(), other.files.begin(), other.files.end());
+  for (const std::string& note : other.notes) {
+    notes.push_back(prefix.empty() ? note : fmt::format("{}: {}", prefix, note));
+  }
+  if (!prefix.empty()) parts.push_back({prefix, is_rank, other.home});
+  for (Part& part : other.parts) {
+    part.prefix = Dotted(prefix, part.prefix);
+    parts.push_back(std::move(part));
+  }
+}
+
+const Part* Checkpoint::PartOf(std::string_view key) const {
+  // The innermost comes last.
+  const auto part = std::find_if(parts.rbegin(), parts.rend(), [&](const Part& candidate) {
+    const size_t size = candidate.prefix.size();
+    return key.starts_with(candidate.prefix) && (key.size() == size || key[size] == '.');
+  });
+  return part == parts.rend() ? nullptr : &*part;
+}
+
 Checkpoint OpenCheckpoint(const fs::path& path, const ReadOptions& options) {
   if (path.empty()) throw BadFile("''", "a checkpoint's path is empty");
   return Naming(path, [&] {
     try {
       Checkpoint checkpoint = ReadByContent(path, options);
       checkpoint.path = path;
+      if (!checkpoint.home && checkpoint.parts.empty()) {
+        checkpoint.home = checkpoint.files.front().parent_path();
+      }
       NumberRepeatedKeys(checkpoint);
       if (options.dequantize) DequantizeBitsAndBytes(checkpoint);
       return checkpoint;

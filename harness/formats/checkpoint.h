@@ -19,15 +19,25 @@ struct StoredTensor {
   std::vector<TensorSource> copies;
   // What the writer recorded of the sharding, such as placements. May be empty.
   std::string layout;
+  // For a packed type, whose `values` are bytes, the shape of what they stand for.
+  Shape unpacked_shape;
 
   const TensorSource& values() const { return copies.front(); }
+  const Shape& shape() const { return type->is_packed() ? unpacked_shape : values().shape(); }
+  int64_t size_bytes() const { return values().size() * values().width(); }
 };
+
+// A row-major tensor of any type at `offset`. Requires that its bytes are there.
+StoredTensor ContiguousTensor(const ElementType& type, const Shape& shape,
+                              std::shared_ptr<const ByteSource> bytes, int64_t offset);
 
 // A tensor whose shards leave a hole or overlap.
 struct DamagedTensor {
   const ElementType* type;
   Shape shape;
   std::string problem;
+  // Whether the problem is a hole, as a missing file would leave.
+  bool has_hole = false;
 };
 
 // A value that is no tensor, spelt much as Python would. Equal values have equal text, whichever
@@ -56,6 +66,9 @@ enum class Standing : uint8_t {
   kWidened,
   // Left out by the format's own tools, so it is compared only with a checkpoint that has it too.
   kAuxiliary,
+  // What a training checkpoint keeps beside its model, such as a history of losses or Megatron's
+  // generators. It counts as a step count does: a file of only tensors need not have it.
+  kBookkeeping,
   // Names a tensor subclass, whose parts are the entries under this key.
   kSubclass,
 };
@@ -68,6 +81,16 @@ struct Entry {
 
   const StoredTensor* tensor() const { return std::get_if<StoredTensor>(&content); }
   const Literal* literal() const { return std::get_if<Literal>(&content); }
+};
+
+// The keys of a further model in a folder, or of one rank's file that is not joined with the
+// others.
+struct Part {
+  // Without the dot that follows it in a key.
+  std::string prefix;
+  bool is_rank = false;
+  // As in Checkpoint.
+  std::optional<fs::path> home;
 };
 
 // What a file or folder holds. Tensors are read from its files on demand.
@@ -85,10 +108,21 @@ struct Checkpoint {
   std::vector<fs::path> files;
   // What a user should know of how it was read.
   std::vector<std::string> notes;
+  // Keys under none of these are the main model's.
+  std::vector<Part> parts;
+  // The folder in which the main model's configuration would lie, if there is a main model.
+  std::optional<fs::path> home;
 
   // Throws BadInput past the limits on keys.
   void Add(Entry entry);
+  // Takes the entries, files and notes of `other`, with its keys under `prefix`.
+  void Adopt(Checkpoint other, const std::string& prefix, bool is_rank = false);
+  // The part that `key` is in, or null.
+  const Part* PartOf(std::string_view key) const;
 };
+
+// "prefix.key", or the one of them that is not empty.
+std::string Dotted(std::string_view prefix, std::string_view key);
 
 struct ReadOptions {
   // Whether 4-bit weights read as the floats that they stand for, and not as their stored parts.

@@ -90,8 +90,8 @@ TEST(Zip, FindsEntriesPastFourGibibytes) {
     file << "end" << ZipDirectory(entries, end);
   }
   const ZipReader zip(OpenRange(folder.path() / "zip"));
-  EXPECT_EQ(zip.Find("large").value().size, entries[0].size);
-  EXPECT_EQ(zip.Find("late").value().Read(0, 3, ""), "end");
+  EXPECT_EQ(zip.Find("a/large").value().size, entries[0].size);
+  EXPECT_EQ(zip.Find("a/late").value().Read(0, 3, ""), "end");
 }
 
 }  // namespace

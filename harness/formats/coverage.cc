@@ -23,7 +23,8 @@ class CoverageSweep {
   std::string Problem(std::vector<const Chunk*> boxes, size_t dim) {
     steps_left_ -= std::ssize(boxes) + 1;
     if (steps_left_ < 0) throw BadInput("its shards are too irregular to check for holes");
-    if (boxes.empty()) return fmt::format("its shards leave a hole at {}", Position(dim));
+    found_hole_ = boxes.empty();
+    if (found_hole_) return fmt::format("its shards leave a hole at {}", Position(dim));
     if (dim == frame_.size()) {
       if (boxes.size() == 1) return {};
       return fmt::format("its shards in {} and {} overlap at {}", FileOf(*boxes[0]),
@@ -45,6 +46,8 @@ class CoverageSweep {
     return {};
   }
 
+  bool found_hole() const { return found_hole_; }
+
  private:
   static std::string FileOf(const Chunk& chunk) { return fs::path(chunk.bytes->name()).filename(); }
 
@@ -57,6 +60,7 @@ class CoverageSweep {
   const Shape& frame_;
   Shape at_;
   int64_t steps_left_;
+  bool found_hole_ = false;
 };
 
 void RequireInside(const Chunk& chunk, const Shape& frame) {
@@ -92,9 +96,11 @@ Entry Cover(std::string key, const ElementType& type, const Shape& shape, std::v
     ++replicas.back();
   }
   if (ElementCount(shape) > 0) {
-    std::string problem = ForKey(
-        key, [&] { return CoverageSweep(shape, frame, std::ssize(boxes)).Problem(boxes, 0); });
-    if (!problem.empty()) return {std::move(key), DamagedTensor{&type, shape, std::move(problem)}};
+    CoverageSweep sweep(shape, frame, std::ssize(boxes));
+    std::string problem = ForKey(key, [&] { return sweep.Problem(boxes, 0); });
+    if (!problem.empty()) {
+      return {std::move(key), DamagedTensor{&type, shape, std::move(problem), sweep.found_hole()}};
+    }
   }
   StoredTensor tensor{&type, {}, std::move(layout)};
   const size_t copies = boxes.empty() ? 1 : *std::max_element(replicas.begin(), replicas.end());

@@ -38,7 +38,10 @@ const std::vector<ElementType>& ElementTypes() {
                            {"float8_e5m2fnuz", "F8_E5M2FNUZ", "", DType::kUInt8, false},
                            {"float8_e8m0fnu", "F8_E8M0", "", DType::kUInt8, false},
                            {"float4_e2m1fn_x2", "", "", DType::kUInt8, false},
-                           {"complex32", "", "", DType::kUInt32, false}});
+                           {"complex32", "", "", DType::kUInt32, false},
+                           {"float4_e2m1fn", "F4", "", DType::kUInt8, false, {2, 1}},
+                           {"float6_e2m3fn", "F6_E2M3", "", DType::kUInt8, false, {4, 3}},
+                           {"float6_e3m2fn", "F6_E3M2", "", DType::kUInt8, false, {4, 3}}});
     return all;
   }();
   return types;
@@ -57,7 +60,8 @@ const ElementType& TypeOf(DType dtype) { return ElementTypes().at(static_cast<si
 
 const ElementType* FindTorchType(std::string_view name) {
   if (name.starts_with("torch.")) name.remove_prefix(name.find('.') + 1);
-  return FindType(&ElementType::name, name);
+  const ElementType* type = FindType(&ElementType::name, name);
+  return type != nullptr && !type->is_packed() ? type : nullptr;
 }
 
 const ElementType* FindStorageType(std::string_view name) {
@@ -82,6 +86,19 @@ void RequireShape(DType dtype, const Shape& shape) {
     throw BadInput(
         fmt::format("the shape {} is negative, or overflows the limit of 1 TiB", Describe(shape)));
   }
+}
+
+Shape StoredShape(const ElementType& type, Shape shape) {
+  RequireShape(type.dtype, shape);
+  if (!type.is_packed()) return shape;
+  const ElementType::Block& block = type.block;
+  if (ElementCount(shape) % block.values != 0) {
+    throw BadInput(fmt::format("the shape {} is no whole number of {} blocks, of {} values each",
+                               Describe(shape), type.name, block.values));
+  }
+  if (shape.back() % block.values != 0) shape = {ElementCount(shape)};
+  shape.back() = shape.back() / block.values * block.bytes;
+  return shape;
 }
 
 }  // namespace shardcheck

@@ -15,6 +15,13 @@ struct ElementType {
   // tensors are compared and copied bit for bit.
   DType dtype;
   bool numeric = true;
+  // Set for a type that torch does not have, whose values are packed into blocks of bytes.
+  struct Block {
+    int values = 0;
+    int bytes = 0;
+  } block;
+
+  bool is_packed() const { return block.values > 0; }
 };
 
 const ElementType& TypeOf(DType dtype);
@@ -26,5 +33,9 @@ const ElementType* FindSafetensorsType(std::string_view name);
 
 // Throws BadInput for a negative size, or for a tensor that is over the limits.
 void RequireShape(DType dtype, const Shape& shape);
+
+// The shape of what holds a tensor's bits: its own or, for a packed type, that of its bytes, in
+// rows if those end with a block. Throws BadInput as RequireShape does, or for part of a block.
+Shape StoredShape(const ElementType& type, Shape shape);
 
 }  // namespace shardcheck

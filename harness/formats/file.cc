@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -26,6 +28,7 @@ bool IsSpare(int descriptor) {
 int OpenRegular(const std::string& name, struct stat& status) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int descriptor = open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) RequireDescriptors(errno, name);
   if (descriptor < 0) throw BadFile(name, errno == ENOENT ? "it is missing" : std::strerror(errno));
   if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) return descriptor;
   close(descriptor);
@@ -70,6 +73,23 @@ void File::Read(int64_t offset, int64_t count, char* out) const {
   }
   if (descriptor_ < 0) close(descriptor);
   if (failure != nullptr) throw BadFile(name_, failure);
+}
+
+void File::ReadRows(int64_t offset, int64_t rows, int64_t row_bytes, int64_t step_bytes,
+                    char* out) const {
+  std::array<iovec, 256> places;
+  for (int64_t first = 0; first < rows; first += std::ssize(places)) {
+    const int64_t count = std::min(std::ssize(places), rows - first);
+    const int64_t from = offset + first * row_bytes;
+    char* const to = out + first * step_bytes;
+    for (int64_t row = 0; row < count; ++row) {
+      places[row] = {to + row * step_bytes, static_cast<size_t>(row_bytes)};
+    }
+    // Read finishes a short read, opens a file that is closed, and words any failure.
+    if (preadv(descriptor_, places.data(), static_cast<int>(count), from) != count * row_bytes) {
+      ByteSource::ReadRows(from, count, row_bytes, step_bytes, to);
+    }
+  }
 }
 
 FileRange FileRange::Part(uint64_t start, uint64_t count, std::string_view what) const {

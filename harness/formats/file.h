@@ -42,6 +42,8 @@ class File : public ByteSource {
   File& operator=(const File&) = delete;
 
   void Read(int64_t offset, int64_t count, char* out) const override;
+  void ReadRows(int64_t offset, int64_t rows, int64_t row_bytes, int64_t step_bytes,
+                char* out) const override;
   std::string name() const override { return name_; }
   int64_t size() const { return size_; }
 

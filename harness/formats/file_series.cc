@@ -36,6 +36,11 @@ std::vector<NumberInName> NumbersIn(std::string_view name) {
 
 }  // namespace
 
+std::string FileSeries::Pattern() const {
+  const bool is_single = names.size() == 1 && total.value_or(1) == 1;
+  return is_single ? names.begin()->second : prefix + "*" + suffix;
+}
+
 std::string FileSeries::NameOf(int64_t number) const {
   const size_t width = names.begin()->second.size() - prefix.size() - suffix.size();
   const bool padded = width > std::to_string(names.begin()->first).size();
@@ -57,6 +62,7 @@ std::vector<fs::path> FileSeries::Complete(int64_t start) const {
 
 std::vector<FileSeries> GroupIntoSeries(const fs::path& folder,
                                         const std::vector<std::string>& names) {
+  using Numbering = FileSeries::Numbering;
   std::map<std::tuple<std::string, std::string, bool>, FileSeries> by_pattern;
   for (const std::string& name : names) {
     const std::vector<NumberInName> numbers = NumbersIn(name);
@@ -64,9 +70,13 @@ std::vector<FileSeries> GroupIntoSeries(const fs::path& folder,
       return std::find_if(numbers.begin(), numbers.end(), holds);
     };
     auto number = first_where([](const auto& n) { return n.before.ends_with("rank"); });
-    FileSeries series{folder, name, "", number != numbers.end()};
-    if (!series.ranked)
-      number = first_where([](const auto& n) { return n.after.starts_with("of"); });
+    const bool ranked = number != numbers.end();
+    FileSeries series{folder, name, "", ranked ? Numbering::kRanks : Numbering::kUnknown};
+    if (!ranked) number = first_where([](const auto& n) { return n.after.starts_with("of"); });
+    if (number == numbers.end() && numbers.size() == 2 && numbers[0].before == "hf_model") {
+      number = numbers.begin();
+      series.numbering = Numbering::kOpenParts;
+    }
     if (number == numbers.end() && !numbers.empty()) --number;
     int64_t value = 0;
     if (number != numbers.end()) {
@@ -75,9 +85,10 @@ std::vector<FileSeries> GroupIntoSeries(const fs::path& folder,
       series.suffix = name.substr(number->end);
       const auto total = first_where([&](const NumberInName& n) {
         const bool follows = &n == &*number + 1 && number->after.starts_with("of");
-        return follows || (series.ranked && n.before.ends_with("world_size"));
+        return follows || (ranked && n.before.ends_with("world_size"));
       });
       if (total != numbers.end()) series.total = total->value;
+      if (series.total && !ranked) series.numbering = Numbering::kParts;
     }
     auto [group, is_new] = by_pattern.try_emplace({series.prefix, series.suffix, false}, series);
     // "rank_1" and "rank_01" are not one file.

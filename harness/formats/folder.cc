@@ -1,309 +1,302 @@
 #include "harness/formats/folder.h"
 
-#include <algorithm>
-#include <set>
+#include <fnmatch.h>
 
+#include "harness/base/interrupt.h"
 #include "harness/base/text.h"
-#include "harness/formats/dcp.h"
-#include "harness/formats/file_series.h"
+#include "harness/formats/bounds.h"
+#include "harness/formats/folder_items.h"
+#include "harness/formats/folder_layouts.h"
+#include "harness/formats/name_words.h"
 #include "harness/formats/rank_files.h"
-#include "harness/formats/safetensors_shards.h"
-#include "harness/formats/sniff.h"
-#include "harness/formats/whole_files.h"
-#include "harness/formats/zero.h"
+#include "harness/formats/step_pointer.h"
 
 namespace shardcheck {
 namespace {
 
-using Names = std::vector<std::string>;
-
-struct Listing {
-  fs::path folder;
-  // Sorted.
-  Names files;
-  Names folders;
-
-  bool Has(const std::string& name) const {
-    return std::binary_search(files.begin(), files.end(), name);
-  }
-  template <typename Predicate>
-  Names Where(Predicate holds) const {
-    Names names;
-    std::copy_if(files.begin(), files.end(), std::back_inserter(names), holds);
-    return names;
-  }
-  Names Ending(std::string_view suffix) const {
-    return Where([&](const std::string& name) { return name.ends_with(suffix); });
-  }
+// An item that holds weights. One that is named as a step is read only if it is the main model.
+struct FolderModel {
+  FolderItem item;
+  std::optional<Checkpoint> content;
 };
 
-Listing List(const fs::path& folder) {
-  Listing listing{folder};
-  std::error_code error;
-  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end;
-       !error && entry != end; entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    std::error_code ignored;
-    // Hidden names are drafts, caches and other systems' sidecars, but for DCP's.
-    if (name.starts_with('.') && name != ".metadata") continue;
-    (entry->is_directory(ignored) ? listing.folders : listing.files).push_back(name);
+using FolderModels = std::vector<FolderModel*>;
+
+template <typename Predicate>
+void PreferModels(FolderModels& models, Predicate holds) {
+  const auto fails = [&](const FolderModel* model) { return !holds(model->item); };
+  if (!std::all_of(models.begin(), models.end(), fails)) std::erase_if(models, fails);
+}
+
+bool NamesRank(const FolderItem& item) { return HasWord(item.name, {"rank"}); }
+
+class FolderReader {
+ public:
+  FolderReader(const fs::path& folder, const ReadOptions& options, int depth)
+      : listing_(List(folder)), options_(options), depth_(depth) {
+    if (depth > 2 * kFolderDepthMax) throw BadFile(folder, "its folders nest too deep");
   }
-  if (error) throw BadFile(folder, error.message());
-  std::sort(listing.files.begin(), listing.files.end());
-  std::sort(listing.folders.begin(), listing.folders.end());
-  return listing;
-}
 
-// A damaged file has only its name to show that it belongs to the checkpoint.
-bool IsDataFile(const fs::path& path) {
-  for (const char* extension : {".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".distcp"}) {
-    if (path.extension() == extension) return true;
+  // Nothing if the folder holds no weights.
+  std::optional<Checkpoint> Read() {
+    return Naming(listing_.folder, [&]() -> std::optional<Checkpoint> {
+      if (IsHubCache(listing_)) return ReadSnapshot();
+      std::optional<Checkpoint> main = ReadKnownLayout(listing_, options_);
+      if (main && !main->home && main->parts.empty()) main->home = listing_.folder;
+      if (!main) main = ReadPointedStep();
+      for (FolderItem& item : ItemsOf(listing_, main ? main->files : std::vector<fs::path>())) {
+        Sort(std::move(item), main.has_value());
+      }
+      if (!main && models_.empty()) return std::nullopt;
+      Checkpoint whole = main ? *std::move(main) : TakeMain();
+      AddFurtherModels(whole);
+      NoteUnread(whole);
+      return whole;
+    });
   }
-  try {
-    const FileRange range = OpenRange(path);
-    const Container container = Sniff(range);
-    if (container == Container::kZip) return ZipReader(range).Find("data.pkl").has_value();
-    return container == Container::kSafetensors || container == Container::kLegacyTorch;
-  } catch (const BadInput&) {
-    return false;
-  }
-}
 
-Names DataFiles(const Listing& listing) {
-  return listing.Where([&](const std::string& name) { return IsDataFile(listing.folder / name); });
-}
-
-constexpr int kDepthMax = 2;
-
-// A subfolder that cannot be listed, such as lost+found, holds nothing that could be read.
-bool HoldsData(const fs::path& folder, int depth) {
-  try {
-    const Listing listing = List(folder);
-    const auto is_data = [&](const std::string& name) {
-      return name.ends_with(".metadata") || IsDataFile(folder / name);
-    };
-    const auto holds_data = [&](const std::string& name) {
-      return depth < kDepthMax && HoldsData(folder / name, depth + 1);
-    };
-    return std::any_of(listing.files.begin(), listing.files.end(), is_data) ||
-           std::any_of(listing.folders.begin(), listing.folders.end(), holds_data);
-  } catch (const BadFile&) {
-    return false;
-  }
-}
-
-Names DataFolders(const Listing& listing) {
-  Names names = listing.folders;
-  std::erase_if(names,
-                [&](const std::string& name) { return !HoldsData(listing.folder / name, 0); });
-  return names;
-}
-
-[[noreturn]] void RefuseSeveral(const Names& names) {
-  throw BadInput(fmt::format(
-      "it holds several steps, or files of different saves ({}); give the one that you mean",
-      QuotedFew(names)));
-}
-
-Names FirstNames(const std::vector<FileSeries>& all) {
-  Names names;
-  for (const FileSeries& series : all) names.push_back(series.names.begin()->second);
-  return names;
-}
-
-FileSeries OnlySeries(const Listing& listing, const Names& names) {
-  const std::vector<FileSeries> all = GroupIntoSeries(listing.folder, names);
-  if (all.size() != 1) RefuseSeveral(FirstNames(all));
-  return all.front();
-}
-
-std::optional<Checkpoint> TryDcp(const Listing& listing, const ReadOptions& options) {
-  if (listing.Has(".metadata")) return ReadDcp({listing.folder / ".metadata"}, options);
-  const Names data = listing.Ending(".distcp");
-  if (data.empty()) return std::nullopt;
-  if (listing.Ending(".metadata").empty()) {
-    throw BadFile(listing.folder / ".metadata", "it is missing, so the save did not finish");
-  }
-  // Without collectives, each rank describes its own files.
-  for (const std::string& name : data) {
-    OpenPart(listing.folder / (name.substr(0, name.rfind('_')) + ".metadata"));
-  }
-  const FileSeries series = OnlySeries(listing, listing.Ending(".metadata"));
-  Checkpoint checkpoint = ReadDcp(series.Complete(0), options);
-  // Nothing records the world's size, so only a hole shows that the last rank is gone.
-  for (const Entry& entry : checkpoint.entries) {
-    const auto* damaged = std::get_if<DamagedTensor>(&entry.content);
-    if (damaged == nullptr || damaged->problem.find("hole") == std::string::npos) continue;
-    const int64_t next = std::ssize(series.names);
-    throw BadFile(listing.folder / series.NameOf(next),
-                  fmt::format("it is missing, as is __{}_0.distcp: '{}': {}", next, entry.key,
-                              damaged->problem));
-  }
-  return checkpoint;
-}
-
-// In the order in which transformers, diffusers and PEFT look for them.
-std::optional<Checkpoint> TryHuggingFace(const Listing& listing, const ReadOptions& options) {
-  for (const std::string name :
-       {"model.safetensors", "diffusion_pytorch_model.safetensors", "adapter_model.safetensors",
-        "pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"}) {
-    if (listing.Has(name)) return ReadWholeFile(listing.folder / name, options);
-    if (listing.Has(name + ".index.json")) {
-      return ReadIndexed(listing.folder / (name + ".index.json"), options);
+  // Requires that Read gave nothing.
+  [[noreturn]] void RefuseEmpty() const {
+    const Names foreign = ForeignFiles();
+    std::string cause = "it holds no checkpoint";
+    if (!foreign.empty())
+      cause += fmt::format("; the format of {} is not read", QuotedFew(foreign));
+    if (!no_weights_.empty()) {
+      cause += fmt::format("; there are no weights in {}, which can be given by name",
+                           QuotedFew(no_weights_));
     }
+    throw BadFile(listing_.folder, cause);
   }
-  const Names indexes = listing.Ending(".index.json");
-  if (indexes.size() > 1) RefuseSeveral(indexes);
-  if (!indexes.empty()) return ReadIndexed(listing.folder / indexes.front(), options);
-  std::vector<fs::path> shards;
-  for (const std::string& name : listing.Ending(".safetensors")) {
-    if (name.starts_with("shard-") && name.find("-model-") != std::string::npos) {
-      shards.push_back(listing.folder / name);
+
+ private:
+  Checkpoint ReadBelow(const std::string& name) const {
+    const fs::path path = listing_.folder / name;
+    if (std::error_code error; !fs::is_directory(path, error)) {
+      return OpenCheckpoint(path, options_);
     }
-  }
-  if (!shards.empty()) return ReadSafetensorsShards(shards);
-  return std::nullopt;
-}
-
-std::optional<Checkpoint> TryZero(const Listing& listing, const ReadOptions& options) {
-  const Names model = listing.Ending("_model_states.pt");
-  const Names optimizer = listing.Ending("_optim_states.pt");
-  if (model.empty() && optimizer.empty()) return std::nullopt;
-  for (const Names& names : {model, optimizer}) {
-    for (const std::string& name : names) {
-      if (name.find("mp_rank_00_") != std::string::npos && !name.starts_with("expp_")) continue;
-      throw BadFile(listing.folder / name,
-                    "DeepSpeed's tensor, pipeline and expert parallel files are not supported");
-    }
-  }
-  if (model.empty()) throw BadInput("its file *mp_rank_00_model_states.pt is missing");
-  const std::vector<fs::path> model_files = OnlySeries(listing, model).Complete(0);
-  if (!optimizer.empty()) {
-    return ReadZero(model_files, OnlySeries(listing, optimizer).Complete(0), options);
-  }
-  const fs::path& path = model_files.front();
-  if (Naming(path,
-             [&] { return TorchFile(OpenPart(path)).root().Find("param_shapes").is_none(); })) {
-    return ReadWholeFile(path, options);
-  }
-  throw BadInput("its files zero_pp_rank_*_optim_states.pt are missing, and they hold the weights");
-}
-
-Checkpoint ReadSeries(const FileSeries& series, const ReadOptions& options) {
-  const fs::path first = series.first();
-  const int64_t lowest = series.names.begin()->first;
-  const bool is_safetensors = Sniff(OpenPart(first)) == Container::kSafetensors;
-  if (!series.ranked && !series.total && series.names.size() == 1) {
-    return ReadWholeFile(first, options);
-  }
-  if (!is_safetensors &&
-      (series.ranked || Naming(first, [&] { return IsRankFile(TorchFile(OpenPart(first))); }))) {
-    const int64_t start = !series.ranked && lowest == 1 ? 1 : 0;
-    const std::vector<fs::path> paths = series.Complete(start);
-    return ReadRankFiles({paths, series.NameOf(start + std::ssize(paths))}, options);
-  }
-  if (series.total) return ReadParts(series.Complete(lowest == 0 ? 0 : 1), options);
-  Names names;
-  for (const auto& [number, name] : series.names) names.push_back(name);
-  RefuseSeveral(names);
-}
-
-// Other loose files may be only a scheduler's state or a random seed.
-bool IsRanksModel(const FileSeries& series) {
-  if (!series.ranked) return false;
-  if (series.prefix.starts_with("model")) return true;
-  const FileRange range = OpenPart(series.first());
-  return Sniff(range) != Container::kSafetensors &&
-         Naming(series.first(), [&] { return IsRankFile(TorchFile(range)); });
-}
-
-std::optional<Checkpoint> TryLooseFiles(const Listing& listing, const ReadOptions& options) {
-  std::vector<FileSeries> all = GroupIntoSeries(listing.folder, DataFiles(listing));
-  if (all.empty()) return std::nullopt;
-  // Ranks' files come before what lies beside them, and the model's before the optimizer's.
-  const auto prefer = [&](auto holds) {
-    if (std::any_of(all.begin(), all.end(), holds)) std::erase_if(all, std::not_fn(holds));
-  };
-  prefer([](const FileSeries& series) { return series.ranked; });
-  prefer([](const FileSeries& series) { return series.prefix.starts_with("model"); });
-  const Names folders = DataFolders(listing);
-  if (!folders.empty() && (all.size() > 1 || !IsRanksModel(all.front()))) {
-    throw BadInput(
-        fmt::format("it holds several steps or parts, in subfolders ({}) and files ({}); give the "
-                    "one that you mean",
-                    QuotedFew(folders), QuotedFew(DataFiles(listing))));
-  }
-  if (all.size() > 1) RefuseSeveral(FirstNames(all));
-  return ReadSeries(all.front(), options);
-}
-
-// DeepSpeed keeps steps in subfolders, and the last one's name in the file `latest`.
-std::optional<Checkpoint> TryLatest(const Listing& listing, const ReadOptions& options) {
-  if (!listing.Has("latest")) return std::nullopt;
-  const fs::path path = listing.folder / "latest";
-  const FileRange range = OpenPart(path);
-  if (range.size > 256) return std::nullopt;
-  std::string tag = range.Read(0, range.size, "a name");
-  tag.erase(tag.find_last_not_of(" \r\n") + 1);
-  const fs::path step = Naming(path, [&] { return PathInside(listing.folder, tag); });
-  std::optional<Checkpoint> checkpoint = Naming(step, [&] { return TryZero(List(step), options); });
-  if (!checkpoint) return std::nullopt;
-  checkpoint->files.push_back(path);
-  if (listing.folders.size() > 1)
-    checkpoint->notes.push_back(fmt::format("`latest` names {}", tag));
-  return checkpoint;
-}
-
-void NoteUnread(const Listing& listing, Checkpoint& checkpoint) {
-  const std::set<fs::path> read(checkpoint.files.begin(), checkpoint.files.end());
-  const Names unread = listing.Where([&](const std::string& name) {
-    const fs::path path = listing.folder / name;
-    std::error_code error;
-    return !read.contains(path) && IsDataFile(path) && fs::file_size(path, error) > 0;
-  });
-  if (!unread.empty()) checkpoint.notes.push_back("files beside it not read: " + QuotedFew(unread));
-  Names folders = DataFolders(listing);
-  for (const fs::path& path : read) {
-    const fs::path inside = path.lexically_relative(listing.folder);
-    if (!inside.empty()) std::erase(folders, inside.begin()->string());
-  }
-  if (!folders.empty()) checkpoint.notes.push_back("subfolders not read: " + QuotedFew(folders));
-}
-
-Checkpoint ReadFolderAt(const fs::path& folder, const ReadOptions& options, int depth) {
-  const Listing listing = List(folder);
-  for (const auto reader : {TryDcp, TryHuggingFace, TryZero, TryLatest, TryLooseFiles}) {
-    std::optional<Checkpoint> checkpoint = Naming(folder, [&] { return reader(listing, options); });
-    if (!checkpoint) continue;
-    NoteUnread(listing, *checkpoint);
+    FolderReader below(path, options_, depth_ + 1);
+    std::optional<Checkpoint> checkpoint = below.Read();
+    if (!checkpoint) below.RefuseEmpty();
     return *std::move(checkpoint);
   }
-  if (listing.folders.size() > 1) Naming(folder, [&] { RefuseSeveral(listing.folders); });
-  if (listing.folders.empty() || depth == kDepthMax)
-    throw BadFile(folder, "it holds no checkpoint");
-  Checkpoint checkpoint = ReadFolderAt(folder / listing.folders.front(), options, depth + 1);
-  checkpoint.notes.push_back("read its only subfolder, " + listing.folders.front());
-  return checkpoint;
-}
+
+  std::optional<Checkpoint> ReadPointedStep() {
+    const std::optional<StepPointer> pointer = FindStepPointer(listing_);
+    if (!pointer) return std::nullopt;
+    Checkpoint checkpoint = ReadBelow(pointer->target);
+    checkpoint.files.push_back(listing_.folder / pointer->file);
+    checkpoint.notes.push_back(fmt::format("`{}` names {}", pointer->file, pointer->target));
+    pointed_ = pointer->target;
+    return checkpoint;
+  }
+
+  // `blobs` holds the same files under their hashes.
+  Checkpoint ReadSnapshot() {
+    if (std::optional<Checkpoint> named = ReadPointedStep()) return *std::move(named);
+    Names snapshots = List(listing_.folder / "snapshots").folders;
+    for (std::string& name : snapshots) name.insert(0, "snapshots/");
+    if (snapshots.empty()) throw BadInput("it holds no snapshot, so the download did not finish");
+    if (snapshots.size() > 1) throw Ambiguous(listing_.folder, snapshots);
+    return ReadBelow(snapshots.front());
+  }
+
+  bool IsOtherStep(const FolderItem& item) const {
+    if (NamesStep(item.name)) return true;
+    if (item.series) return false;
+    const fs::path path = listing_.folder / item.name;
+    // An `ema` folder of one step is still a further model.
+    if (HasWord(item.name, {"checkpoints", "ckpts", "logs"}) && HoldsOnlySteps(path, 2))
+      return true;
+    std::error_code error;
+    return !pointed_.empty() && (WithoutNumbers(item.name) == WithoutNumbers(pointed_) ||
+                                 fs::equivalent(path, listing_.folder / pointed_, error));
+  }
+
+  bool MayBeStep(const FolderItem& item) const {
+    return SuggestsStep(item.name) || IsOtherStep(item);
+  }
+
+  std::optional<Checkpoint> ReadItem(const FolderItem& item) const {
+    ThrowIfInterrupted();
+    if (!item.series) return FolderReader(listing_.folder / item.name, options_, depth_ + 1).Read();
+    Checkpoint checkpoint = ReadSeries(*item.series, options_);
+    if (checkpoint.parts.empty()) checkpoint.home = listing_.folder;
+    return checkpoint;
+  }
+
+  // Puts the item among the models, or among what is not read.
+  void Sort(FolderItem item, bool has_main) {
+    if (has_main && IsOtherStep(item)) return other_steps_.push_back(item.name);
+    const bool is_optimizer = NamesOptimizer(item.name);
+    // Opening these would take as long again as opening the model.
+    if (is_optimizer && item.is_ranked()) return no_weights_.push_back(item.name);
+    if (!has_main && !is_optimizer && MayBeStep(item)) return models_.push_back({std::move(item)});
+    std::optional<Checkpoint> content;
+    try {
+      content = ReadItem(item);
+    } catch (const BadInput&) {
+      // A clone often has only one of a model's formats, and pointers for the others.
+      if (has_main && NamesCopy(item)) return unreadable_.push_back(item.name);
+      if (!NamesTrainerState(item.name)) throw;
+    }
+    if (!content || !HoldsWeights(*content, item.name)) return no_weights_.push_back(item.name);
+    models_.push_back({std::move(item), std::move(content)});
+  }
+
+  [[noreturn]] void RefuseAmbiguous() const {
+    Names choices;
+    for (const FolderModel& model : models_) choices.push_back(model.item.name);
+    throw Ambiguous(listing_.folder, choices);
+  }
+
+  FolderModel* ChooseFile(FolderModels files, const FolderModels& folders) const {
+    PreferModels(files, [](const FolderItem& item) { return !HasWord(item.name, {"ema"}); });
+    PreferModels(files, [](const FolderItem& item) { return !HasWord(item.name, {"adapter"}); });
+    PreferModels(files, [](const FolderItem& item) { return item.is_ranked(); });
+    PreferModels(files, [](const FolderItem& item) { return item.name.starts_with("model"); });
+    const auto is_array = [](const FolderModel* file) { return file->item.name.ends_with(".npy"); };
+    // One array for each tensor: their names are the keys.
+    if (std::all_of(files.begin(), files.end(), is_array) && folders.empty()) return nullptr;
+    PreferModels(files, [](const FolderItem& item) { return !item.name.ends_with(".npy"); });
+    const auto is_step = [&](const FolderModel* folder) { return MayBeStep(folder->item); };
+    // A loose file beside a run's steps may be anything, unless ranks saved it.
+    const bool from_ranks = files.front()->content && files.front()->content->world > 1;
+    if (files.size() > 1 || (!from_ranks && std::any_of(folders.begin(), folders.end(), is_step))) {
+      RefuseAmbiguous();
+    }
+    return files.front();
+  }
+
+  // Null where each is a component of the whole, as in a diffusers pipeline.
+  FolderModel* ChooseFolder(const FolderModels& folders) const {
+    if (folders.size() == 1) return folders.front();
+    const auto is_step = [&](const FolderModel* folder) { return MayBeStep(folder->item); };
+    if (std::any_of(folders.begin(), folders.end(), is_step)) RefuseAmbiguous();
+    for (const char* name : {"model", "pytorch_model", "pytorch_model_fsdp_0"}) {
+      for (FolderModel* folder : folders) {
+        if (folder->item.name == name) return folder;
+      }
+    }
+    const std::string pattern = WithoutNumbers(folders.front()->item.name);
+    const auto is_alike = [&](const FolderModel* folder) {
+      return WithoutNumbers(folder->item.name) == pattern && !NamesRank(folder->item);
+    };
+    if (std::all_of(folders.begin(), folders.end(), is_alike)) RefuseAmbiguous();
+    return nullptr;
+  }
+
+  // Takes the main model out of `models_`. With none, the result has no entries.
+  Checkpoint TakeMain() {
+    FolderModels files;
+    FolderModels folders;
+    for (FolderModel& model : models_) (model.item.series ? files : folders).push_back(&model);
+    FolderModel* chosen = files.empty() ? ChooseFolder(folders) : ChooseFile(files, folders);
+    if (chosen == nullptr) return {{}, "folder", "several writers"};
+    const FolderItem item = chosen->item;
+    Checkpoint main = chosen->content ? *std::move(chosen->content)
+                      : item.series   ? ReadItem(item).value()
+                                      : ReadBelow(item.name);
+    if (!item.series) {
+      main.notes.push_back(models_.size() == 1 ? "read its only subfolder of weights, " + item.name
+                                               : "the main model is in " + item.name);
+    }
+    std::erase_if(models_, [&](const FolderModel& model) { return model.item.name == item.name; });
+    return main;
+  }
+
+  void AddFurtherModels(Checkpoint& whole) {
+    Names further;
+    Names copies;
+    bool has_ranks = false;
+    for (FolderModel& model : models_) {
+      if (!model.content && IsOtherStep(model.item)) {
+        other_steps_.push_back(model.item.name);
+        continue;
+      }
+      if (!model.content) model.content = ReadItem(model.item);
+      if (!model.content) continue;
+      const bool is_copy = NamesCopy(model.item) && IsCopyOf(whole, *model.content);
+      for (Entry& entry : model.content->entries) {
+        if (is_copy) entry.standing = Standing::kAuxiliary;
+      }
+      (is_copy ? copies : further).push_back(model.item.prefix);
+      if (whole.files.empty()) whole.writer = model.content->writer;
+      const bool is_rank = !model.item.series && NamesRank(model.item);
+      has_ranks |= is_rank;
+      // What a further model's format can hold says nothing of the main one's.
+      const bool tensors_only =
+          whole.files.empty() ? model.content->tensors_only : whole.tensors_only;
+      whole.Adopt(*std::move(model.content), model.item.prefix, is_rank);
+      whole.tensors_only = tensors_only;
+    }
+    if (has_ranks) whole.notes.emplace_back(kRanksApartNote);
+    if (!further.empty() && !has_ranks) {
+      whole.notes.push_back(
+          fmt::format("each of {} is read under its name; PATH::NAME selects one, and --exclude "
+                      "'NAME.*' leaves one out",
+                      QuotedFew(further)));
+    }
+    if (!copies.empty()) {
+      whole.notes.push_back("copies of the main model, compared only where both sides have them: " +
+                            QuotedFew(copies));
+    }
+  }
+
+  Names ForeignFiles() const {
+    return listing_.Where(
+        [&](const std::string& name) { return IsForeignWeights(listing_.folder / name); });
+  }
+
+  void NoteUnread(Checkpoint& whole) const {
+    for (const auto& [what, names] :
+         {std::pair{"not read, since they hold no weights", no_weights_},
+          {"other steps, not read", other_steps_},
+          {"copies of the model that cannot be read", unreadable_},
+          {"files in formats that are not read", ForeignFiles()}}) {
+      if (!names.empty()) whole.notes.push_back(fmt::format("{}: {}", what, QuotedFew(names)));
+    }
+  }
+
+  const Listing listing_;
+  const ReadOptions& options_;
+  int depth_;
+  // The subfolder that a pointer named.
+  std::string pointed_;
+  std::vector<FolderModel> models_;
+  Names no_weights_;
+  Names other_steps_;
+  Names unreadable_;
+};
 
 }  // namespace
 
 Checkpoint ReadFolder(const fs::path& folder, const ReadOptions& options) {
-  return ReadFolderAt(folder, options, 0);
+  FolderReader reader(folder, options, 0);
+  std::optional<Checkpoint> checkpoint = reader.Read();
+  if (!checkpoint) reader.RefuseEmpty();
+  return *std::move(checkpoint);
 }
 
-std::optional<Checkpoint> ReadRanksByPrefix(const fs::path& prefix, const ReadOptions& options) {
+std::optional<Checkpoint> ReadByPattern(const fs::path& pattern, const ReadOptions& options) {
   std::error_code error;
-  if (prefix.has_parent_path() && !fs::is_directory(prefix.parent_path(), error)) return {};
-  const Listing listing = List(prefix.parent_path());
-  const std::string start = prefix.filename();
-  std::vector<FileSeries> all = GroupIntoSeries(listing.folder, listing.files);
+  if (pattern.has_parent_path() && !fs::is_directory(pattern.parent_path(), error)) return {};
+  const Listing listing = List(pattern.parent_path());
+  const std::string wanted = pattern.filename();
+  const bool is_glob = wanted.find('*') != std::string::npos;
+  const Names files = listing.Where([&](const std::string& name) {
+    return is_glob ? fnmatch(wanted.c_str(), name.c_str(), 0) == 0 : name.starts_with(wanted);
+  });
+  std::vector<FileSeries> all = GroupIntoSeries(listing.folder, files);
   std::erase_if(all, [&](const FileSeries& series) {
-    return !series.ranked || !series.prefix.starts_with(start) || !IsDataFile(series.first());
+    const bool ranked = series.numbering == FileSeries::Numbering::kRanks;
+    return !(is_glob || (ranked && series.prefix.starts_with(wanted))) ||
+           !IsDataFile(series.first());
   });
   if (all.empty()) return std::nullopt;
-  if (all.size() > 1) RefuseSeveral(FirstNames(all));
-  return ReadSeries(all.front(), options);
+  if (all.size() == 1) return ReadSeries(all.front(), options);
+  Names choices;
+  for (const FileSeries& series : all) choices.push_back(series.Pattern());
+  throw Ambiguous(listing.folder, choices);
 }
 
 }  // namespace shardcheck

@@ -10,25 +10,24 @@
 
 namespace shardcheck {
 
-// A pickled DTensorSpec.
+// A pickled DTensorSpec, in the terms of layout.h.
 struct MeshSpec {
   OnMesh layout;
   // The mesh's axes, in the order in which their placements apply.
   Shape order;
+  // The ways in which the release that saved it cuts by such a spec; torch's own reading is first.
+  // The right one is the first that gives every rank's local tensor its shape.
+  std::vector<Striding> stridings;
   // Of the mesh that this one was sliced from. 0 if none is recorded.
   int64_t root_ranks = 0;
 };
 
-// Throws BadInput.
+// Unreadable for a placement, a field or an order whose meaning is not known. Throws BadInput.
 std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions);
 
-// FSDP2 cuts what tensor parallelism left a rank, and records a strided shard before a plain one.
-// This is the spec that says so. It differs from the recorded one only for uneven sizes.
-MeshSpec Nested(MeshSpec spec);
-
-// Cuts a rank's local tensor into boxes of the whole. Nothing if it has another shape than the spec
-// gives it. It is OwnedRegion with runs for lists of indices, which for a checkpoint are too long.
-std::optional<std::vector<Chunk>> PlaceOnMesh(const MeshSpec& spec, const Shape& shape,
-                                              const Chunk& local, int64_t width);
+// Cuts a rank's local tensor into boxes of the whole. Nothing if it has another shape than
+// `region`. Throws BadInput if there would be too many.
+std::optional<std::vector<Chunk>> PlaceInRegion(const Region& region, const Chunk& local,
+                                                int64_t width);
 
 }  // namespace shardcheck

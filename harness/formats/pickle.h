@@ -58,9 +58,10 @@ class Pickled {
   Pickled Key(size_t index) const;
   Pickled Value(size_t index) const;
   // Looks a text key up in a dict, or among an object's attributes. Find gives None if it is not
-  // there, and At throws. Both take time in proportion to the size.
+  // there, and At throws. All take time in proportion to the size.
   Pickled Find(std::string_view key) const;
   Pickled At(std::string_view key) const;
+  bool Has(std::string_view key) const { return Lookup(key, {nullptr, 0}).pickle_ != nullptr; }
 
   // Of an object. The last three are None unless the pickle set them.
   Pickled Callable() const { return Field(0); }

@@ -7,59 +7,10 @@
 #include <span>
 
 #include "harness/formats/bounds.h"
+#include "harness/formats/byte_stream.h"
 #include "harness/formats/pickle.h"
 
 namespace shardcheck {
-
-// Reads a range in order. A legacy file's pickles have no length, and gigabytes follow them.
-class PickleStream {
- public:
-  explicit PickleStream(const FileRange& range) : range_(range) {}
-
-  int64_t position() const { return position_; }
-
-  // Valid until the next call.
-  std::string_view Take(uint64_t count) {
-    constexpr uint64_t kBufferBytes = 64 << 10;
-    if (count > window_.size()) {
-      const auto left = static_cast<uint64_t>(range_.size - position_);
-      if (count > left) throw BadInput("it is cut short or damaged: its pickle has no end");
-      if (count + position_ > kPickleBytesMax) {
-        throw BadInput(fmt::format("its pickle is over the limit of {} bytes", kPickleBytesMax));
-      }
-      buffer_ = range_.Read(position_, std::min(left, std::max(count, kBufferBytes)), "the pickle");
-      window_ = buffer_;
-    }
-    const std::string_view bytes = window_.substr(0, count);
-    window_.remove_prefix(count);
-    position_ += static_cast<int64_t>(count);
-    return bytes;
-  }
-
-  uint64_t Unsigned(size_t width) {
-    uint64_t value = 0;
-    std::memcpy(&value, Take(width).data(), width);
-    return value;
-  }
-
-  std::string_view Counted(size_t width) { return Take(Unsigned(width)); }
-
-  std::string Line() {
-    std::string line;
-    for (char c = Take(1)[0]; c != '\n'; c = Take(1)[0]) {
-      line += c;
-      if (line.size() > kKeyBytesMax) throw BadInput("its pickle has a name without an end");
-    }
-    return line;
-  }
-
- private:
-  const FileRange& range_;
-  int64_t position_ = 0;
-  std::string buffer_;
-  std::string_view window_;
-};
-
 namespace {
 
 // Protocol 2 has no bytes, and spells them as text to encode in Latin-1.
@@ -73,11 +24,34 @@ std::string FromLatin1(std::string_view utf8) {
   return bytes;
 }
 
+// The shortest little-endian two's complement of a number, as later protocols store it.
+std::string FromDecimal(std::string_view digits, bool negative) {
+  std::string bytes;
+  const auto multiply_add = [&](unsigned factor, unsigned carry) {
+    for (char& byte : bytes) {
+      carry += factor * static_cast<uint8_t>(byte);
+      byte = static_cast<char>(carry);
+      carry >>= 8;
+    }
+    if (carry > 0) bytes += static_cast<char>(carry);
+  };
+  for (const char digit : digits) multiply_add(10, digit - '0');
+  bytes += '\0';
+  if (negative) {
+    for (char& byte : bytes) byte = static_cast<char>(~byte);
+    multiply_add(1, 1);
+  }
+  // The last byte is needed only if the one before it has the other sign.
+  if (bytes.size() > 1 && ((bytes.end()[-2] & 0x80) != 0) == negative) bytes.pop_back();
+  return bytes;
+}
+
 }  // namespace
 
 class PickleMachine {
  public:
-  PickleMachine(Pickle& pickle, const FileRange& range) : pickle_(pickle), in_(range) {
+  PickleMachine(Pickle& pickle, const FileRange& range)
+      : pickle_(pickle), in_(range, "pickle", kPickleBytesMax) {
     pickle_.nodes_ = {{Type::kNone}, {Type::kBool, 0}, {Type::kBool, 1}, {Type::kTuple}};
   }
 
@@ -141,12 +115,15 @@ class PickleMachine {
     if (digits.ends_with('L')) digits.remove_suffix(1);
     int64_t value = 0;
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-    if (error != std::errc() || end != digits.end()) Malformed();
-    return NewInt(value);
+    if (error == std::errc::invalid_argument || end != digits.end()) Malformed();
+    if (error == std::errc()) return NewInt(value);
+    const bool negative = digits.starts_with('-');
+    return NewLong(FromDecimal(digits.substr(negative ? 1 : 0), negative));
   }
 
   Word NewGlobal(std::string_view module, std::string_view name) {
     if (module == "__builtin__") module = "builtins";
+    if (module == "copy_reg") module = "copyreg";
     return NewText(Type::kGlobal, fmt::format("{}.{}", module, name));
   }
 
@@ -222,6 +199,19 @@ class PickleMachine {
     return true;
   }
 
+  // Protocol 1 has no NEWOBJ, and passes the value of an object's built-in base class instead.
+  Word Reconstruct(Pickled type, Pickled base) {
+    const bool is_dict = base.is(Type::kDict);
+    const bool is_list = base.is(Type::kList);
+    const Word arguments = base.is_none() || is_dict || is_list
+                               ? kEmptyTuple
+                               : NewContainer(Type::kTuple, {&base.word_, 1});
+    // A named tuple's items are its arguments.
+    return NewContainer(
+        Type::kObject, std::array{type.word_, base.is(Type::kTuple) ? base.word_ : arguments, kNone,
+                                  is_dict ? base.word_ : kNone, is_list ? base.word_ : kNone});
+  }
+
   // Built-in containers that only some protocols have opcodes for.
   std::optional<Word> BuiltIn(std::string_view name, Pickled arguments) {
     const size_t count = arguments.size();
@@ -241,6 +231,7 @@ class PickleMachine {
     if (name == "_codecs.encode" && count == 2 && arguments[1].Text() == "latin1") {
       return NewText(Type::kBytes, FromLatin1(first.Text()));
     }
+    if (name == "copyreg._reconstructor" && count == 3) return Reconstruct(first, arguments[2]);
     if (name == "collections.OrderedDict" && first.is_sequence()) {
       std::vector<Word> pairs;
       for (size_t i = 0; i < 2 * first.size(); ++i) pairs.push_back(first[i / 2][i % 2].word_);
@@ -361,8 +352,11 @@ class PickleMachine {
       }
       case 'Q': {  // BINPERSID
         const Word id = Pop();
-        if (View(id).is(Type::kTuple)) return Push(Retyped(View(id), Type::kPersistentId));
-        return Push(NewContainer(Type::kPersistentId, {&id, 1}));
+        const Pickled parts = View(id);
+        if (!parts.is(Type::kTuple)) return Push(NewContainer(Type::kPersistentId, {&id, 1}));
+        // The legacy format saves a module's class as ("module", class, file, source).
+        if (parts.size() == 4 && parts[1].is(Type::kGlobal)) return Push(parts[1].word_);
+        return Push(Retyped(parts, Type::kPersistentId));
       }
       default:
         return false;
@@ -370,7 +364,7 @@ class PickleMachine {
   }
 
   Pickle& pickle_;
-  PickleStream in_;
+  ByteStream in_;
   std::vector<Word> stack_;
   std::vector<Word> popped_;
   std::vector<size_t> marks_;

@@ -7,6 +7,7 @@
 #include "harness/base/interrupt.h"
 #include "harness/formats/rank_state.h"
 #include "harness/formats/sniff.h"
+#include "harness/formats/whole_files.h"
 #include "harness/formats/xla.h"
 
 namespace shardcheck {
@@ -130,11 +131,24 @@ Checkpoint ReadRankFiles(const RankFiles& files, const ReadOptions& options) {
     if (form == RankedEntry::Form::kOnMesh) RequireWholeMesh(files, entries.front());
     Entry entry = Combine(std::move(entries.front()));
     const auto* damaged = std::get_if<DamagedTensor>(&entry.content);
-    if (damaged && form == RankedEntry::Form::kBoxes && damaged->problem.find("hole") < SIZE_MAX) {
+    if (damaged && form == RankedEntry::Form::kBoxes && damaged->has_hole) {
       RefuseMissingRanks(files, fmt::format("'{}': {}", entry.key, damaged->problem));
     }
     checkpoint.Add(std::move(entry));
   }
+  return checkpoint;
+}
+
+Checkpoint ReadRanksApart(const std::vector<RankPart>& ranks, const ReadOptions& options) {
+  Checkpoint checkpoint{{}, "ranks-apart"};
+  checkpoint.world = static_cast<int>(ranks.size());
+  for (const RankPart& rank : ranks) {
+    ThrowIfInterrupted();
+    Checkpoint own = ReadWholeFile(rank.path, options);
+    checkpoint.writer = own.writer + " on each rank";
+    checkpoint.Adopt(std::move(own), rank.prefix, true);
+  }
+  checkpoint.notes.emplace_back(kRanksApartNote);
   return checkpoint;
 }
 

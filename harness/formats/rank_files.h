@@ -23,4 +23,17 @@ bool IsRankFile(const TorchFile& file);
 
 Checkpoint ReadRankFiles(const RankFiles& files, const ReadOptions& options);
 
+// One rank's file of a format that does not record how its tensors are cut.
+struct RankPart {
+  std::string prefix;
+  fs::path path;
+};
+
+inline constexpr const char* kRanksApartNote =
+    "its files do not say how tensors are cut, so each rank's is read under its own prefix; it "
+    "compares only with a save of the same layout, and cannot be consolidated";
+
+// Takes the files in rank order.
+Checkpoint ReadRanksApart(const std::vector<RankPart>& ranks, const ReadOptions& options);
+
 }  // namespace shardcheck

@@ -87,13 +87,16 @@ void RequireSameCount(const RankedEntry& merged, const RankedEntry& entry) {
   }
 }
 
-std::optional<std::vector<Chunk>> PlaceAll(const RankedEntry& entry, MeshSpec spec) {
+std::optional<std::vector<Chunk>> PlaceAll(const RankedEntry& entry, Striding striding) {
+  OnMesh layout = entry.spec->layout;
   std::vector<Chunk> chunks;
   for (size_t i = 0; i < entry.locals.size(); ++i) {
     if (entry.positions[i] < 0) continue;
-    spec.layout.coordinate = Unravel(entry.positions[i], spec.layout.mesh);
-    const auto boxes =
-        PlaceOnMesh(spec, entry.shape, entry.locals[i], Info(entry.type->dtype).size_bytes);
+    layout.coordinate = Unravel(entry.positions[i], layout.mesh);
+    const std::optional<Region> region =
+        MeshRegion(Reordered(layout, entry.spec->order), entry.shape, striding);
+    if (!region) return std::nullopt;
+    const auto boxes = PlaceInRegion(*region, entry.locals[i], Info(entry.type->dtype).size_bytes);
     if (!boxes) return std::nullopt;
     chunks.insert(chunks.end(), boxes->begin(), boxes->end());
   }
@@ -106,9 +109,10 @@ Entry CombineTensor(RankedEntry& entry) {
                  entry.form == Form::kBoxes ? "a ShardedTensor" : "");
   }
   const std::string layout = Describe(Layout(entry.spec->layout));
-  std::optional<std::vector<Chunk>> chunks = PlaceAll(entry, *entry.spec);
-  if (!chunks) chunks = PlaceAll(entry, Nested(*entry.spec));
-  if (chunks) return Cover(entry.key, *entry.type, entry.shape, *std::move(chunks), layout);
+  for (const Striding striding : entry.spec->stridings) {
+    std::optional<std::vector<Chunk>> chunks = PlaceAll(entry, striding);
+    if (chunks) return Cover(entry.key, *entry.type, entry.shape, *std::move(chunks), layout);
+  }
   return {entry.key, DamagedTensor{entry.type, entry.shape,
                                    "its local tensors do not have the shapes of " + layout}};
 }
@@ -181,7 +185,8 @@ void RankState::Merge(RankedEntry entry, int rank, const fs::path& path) {
   const bool dissents = entry.literal.text != merged.literal.text;
   if (entry.form != merged.form || entry.type != merged.type || entry.shape != merged.shape ||
       (entry.spec &&
-       (entry.spec->layout != merged.spec->layout || entry.spec->order != merged.spec->order)) ||
+       (entry.spec->layout != merged.spec->layout || entry.spec->order != merged.spec->order ||
+        entry.spec->stridings != merged.spec->stridings)) ||
       (dissents && CountsProgress(entry.key))) {
     std::string problem = OtherSave(entry.key, DescribeRanked(entry), DescribeRanked(merged));
     if (path.empty() || entry.is_sharded() || merged.is_sharded() || CountsProgress(entry.key)) {

@@ -12,6 +12,9 @@ namespace shardcheck {
 namespace {
 
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
+// safetensors counts 4-bit floats one by one, and torch in pairs along the last dimension.
+constexpr std::string_view kFourBitName = "F4";
+constexpr std::string_view kFourBitPairName = "float4_e2m1fn_x2";
 
 // `start` is the file's first bytes.
 int64_t HeaderSize(std::string_view start, int64_t file_size) {
@@ -70,7 +73,10 @@ class HeaderParser {
     if (header_.entries.empty()) return;
     SafetensorsEntry& entry = header_.entries.back();
     if (entry.dtype_name.empty() || !has_shape_ || offsets_.size() != 2) {
-      throw BadInput(fmt::format("'{}' lacks a dtype, a shape or two data_offsets", entry.key));
+      const char* field = entry.dtype_name.empty() ? "a \"dtype\""
+                          : !has_shape_            ? "a \"shape\""
+                                                   : "two \"data_offsets\"";
+      throw BadInput(fmt::format("its header's entry '{}' lacks {}", entry.key, field));
     }
     const int64_t begin = offsets_[0];
     const int64_t end = offsets_[1];
@@ -83,10 +89,14 @@ class HeaderParser {
     entry.end = data_start_ + end;
     entry.type = FindSafetensorsType(entry.dtype_name);
     if (entry.type == nullptr) return;
-    ForKey(entry.key, [&] { RequireShape(entry.type->dtype, entry.shape); });
-    if (ByteCount(entry.type->dtype, entry.shape) != end - begin) {
+    const Shape stored = ForKey(entry.key, [&] { return StoredShape(*entry.type, entry.shape); });
+    if (ByteCount(entry.type->dtype, stored) != end - begin) {
       throw BadInput(fmt::format("'{}' has {} bytes, which is not {} of shape {}", entry.key,
                                  end - begin, entry.type->name, Describe(entry.shape)));
+    }
+    if (entry.dtype_name == kFourBitName && entry.shape.back() % 2 == 0) {
+      entry.type = FindTorchType(kFourBitPairName);
+      entry.shape = stored;
     }
   }
 
@@ -135,18 +145,29 @@ SafetensorsHeader ReadSafetensorsHeader(const FileRange& range) {
 }
 
 std::string EncodeSafetensorsHeader(SafetensorsHeader& header) {
+  for (SafetensorsEntry& entry : header.entries) {
+    if (entry.type->name != kFourBitPairName || entry.shape.empty()) continue;
+    entry.type = FindSafetensorsType(kFourBitName);
+    entry.shape.back() *= 2;
+  }
   // Widest elements first, so that every tensor is aligned for readers that map the file.
   int64_t offset = 0;
   for (int width = 16; width > 0; width /= 2) {
     for (SafetensorsEntry& entry : header.entries) {
       if (Info(entry.type->dtype).size_bytes != width) continue;
       entry.begin = offset;
-      entry.end = offset += ByteCount(entry.type->dtype, entry.shape).value();
+      offset += ByteCount(entry.type->dtype, StoredShape(*entry.type, entry.shape)).value();
+      entry.end = offset;
     }
   }
   std::string text = "{";
   if (!header.metadata.empty()) text += "\"__metadata__\":" + Dump(header.metadata);
   for (const SafetensorsEntry& entry : header.entries) {
+    if (entry.type->safetensors_name.empty() || entry.key == "__metadata__") {
+      throw BadInput(fmt::format("safetensors cannot hold '{}', of {}{}", entry.key,
+                                 entry.type->name,
+                                 entry.type->is_packed() ? "" : "; write a .pt file"));
+    }
     text += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                         text.size() > 1 ? "," : "", Dump(entry.key), entry.type->safetensors_name,
                         fmt::join(entry.shape, ","), entry.begin, entry.end);

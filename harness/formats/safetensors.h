@@ -32,6 +32,7 @@ struct SafetensorsHeader {
 SafetensorsHeader ReadSafetensorsHeader(const FileRange& range);
 
 // Gives each entry its place from its type and shape, and returns the bytes before the data.
+// Throws BadInput for an entry that the format cannot hold.
 std::string EncodeSafetensorsHeader(SafetensorsHeader& header);
 
 // The header lists the tensors in the order given. Tied tensors are written once for each key.

@@ -68,7 +68,7 @@ class PieceCollector {
             "another file gives '{}' another dtype or shape: are they from two different saves?",
             entry.key));
       }
-      if (entry.type == nullptr) continue;
+      if (entry.type == nullptr || entry.type->is_packed()) continue;
       Chunk chunk{range.file, entry.begin, RowMajor(entry.shape), ParseShardName(path).shard - 1};
       for (size_t dim = 0; dim < entry.shape.size(); ++dim) {
         const int64_t start = std::min(starts->second[dim], 2 * kTensorBytesMax);
@@ -106,7 +106,7 @@ void RequireEveryPart(const std::vector<fs::path>& paths) {
 
 // A rank with nothing to save writes no file, so only a hole shows that one is missing.
 [[noreturn]] void RefuseHole(const std::vector<fs::path>& paths, const PiecedTensor& tensor,
-                             const std::string& file, const std::string& problem) {
+                             const std::string& file, const DamagedTensor& damaged) {
   const ShardName known = ParseShardName(file);
   std::set<int> shards;
   for (const fs::path& path : paths) {
@@ -115,11 +115,10 @@ void RequireEveryPart(const std::vector<fs::path>& paths) {
   int shard = 1;
   while (shards.contains(shard)) ++shard;
   const std::string cause =
-      problem.find("hole") == std::string::npos
-          ? "are the files from two different saves?"
-          : fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors is missing", shard,
-                        known.part, known.parts);
-  throw BadInput(fmt::format("'{}': {}: {}", tensor.key, problem, cause));
+      !damaged.has_hole ? "are the files from two different saves?"
+                        : fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors is missing",
+                                      shard, known.part, known.parts);
+  throw BadInput(fmt::format("'{}': {}: {}", tensor.key, damaged.problem, cause));
 }
 
 }  // namespace
@@ -146,14 +145,14 @@ Checkpoint ReadSafetensorsShards(const std::vector<fs::path>& paths) {
     checkpoint.world = std::max(checkpoint.world, ParseShardName(path).shard);
   }
   for (PiecedTensor& tensor : pieces.tensors()) {
-    if (tensor.type == nullptr) {
+    if (tensor.type == nullptr || tensor.type->is_packed()) {
       checkpoint.Add({tensor.key, Unreadable{"a tensor of an unknown dtype"}});
       continue;
     }
     const std::string file = tensor.chunks.front().bytes->name();
     Entry entry = Cover(tensor.key, *tensor.type, tensor.shape, std::move(tensor.chunks));
     if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
-      RefuseHole(paths, tensor, file, damaged->problem);
+      RefuseHole(paths, tensor, file, *damaged);
     }
     checkpoint.Add(std::move(entry));
   }

@@ -10,6 +10,9 @@ Container Sniff(const FileRange& range) {
   const std::string start = range.Read(0, std::min<int64_t>(range.size, 64), "its start");
   if (start.empty()) return Container::kEmpty;
   if (start.starts_with("version https://git-lfs")) return Container::kLfsPointer;
+  if (start.starts_with("\x93NUMPY")) return Container::kNpy;
+  // As a safetensors header's length, this would be far over the limit.
+  if (start.starts_with("GGUF")) return Container::kGguf;
   // A header's length can start with any bytes, those of the other formats included.
   const bool has_brace = start.size() > 8 && start[8] == '{';
   if (has_brace && start.find_first_not_of('\0', 4) == 8) return Container::kSafetensors;
@@ -21,6 +24,21 @@ Container Sniff(const FileRange& range) {
   const size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
   if (first != std::string::npos && start[first] == '{') return Container::kJson;
   return has_brace ? Container::kSafetensors : Container::kUnknown;
+}
+
+std::string_view NameForeignStart(const FileRange& range) {
+  constexpr size_t kTarMarkOffset = 257;
+  const std::string start = range.Read(0, std::min<int64_t>(range.size, 512), "its start");
+  if (start.starts_with("\x1f\x8b")) return "compressed by gzip; unpack it first";
+  if (start.starts_with("\x28\xb5\x2f\xfd")) return "compressed by zstd; unpack it first";
+  if (start.find("ustar") == kTarMarkOffset) return "a tar archive; unpack it first";
+  if (start.starts_with("\x89HDF")) return "HDF5, which is not read";
+  if (start.starts_with("<")) return "HTML or XML, as a failed download leaves";
+  if (start.starts_with("/annex/objects/")) return "a git-annex pointer; run `git annex get`";
+  if (start.find_first_not_of('\0') == std::string::npos && start.size() > sizeof(uint64_t)) {
+    return "zeros at its start, as an unfinished write or copy leaves";
+  }
+  return {};
 }
 
 FileRange OpenPart(const fs::path& path) {

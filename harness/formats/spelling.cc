@@ -6,9 +6,9 @@
 
 #include "harness/base/text.h"
 #include "harness/formats/bounds.h"
+#include "harness/formats/numpy.h"
 
 namespace shardcheck {
-namespace {
 
 std::string SpellFloat(double value) {
   if (std::isnan(value)) return "nan";
@@ -24,6 +24,8 @@ std::string SpellText(std::string_view text) {
   }
   return quoted + "'";
 }
+
+namespace {
 
 std::string Hexadecimal(std::string_view bytes) {
   std::string digits;
@@ -159,17 +161,12 @@ std::string Speller::Items(Pickled container) {
 std::string Speller::Object(Pickled object) {
   const std::string name = Text(object.Callable());
   const Pickled arguments = object.Arguments();
-  const auto array = [&](Pickled dtype, Pickled shape, bool fortran, Pickled data) {
-    return fmt::format("numpy.ndarray({}, {}{}, {})", Text(data), Text(shape),
-                       fortran ? " in Fortran order" : "", Text(dtype));
-  };
-  // numpy saves an array in one way up to protocol 4, and in another from 5.
-  if (const Pickled state = object.State();
-      name == "numpy._reconstruct" && state.is_sequence() && state.size() == 5) {
-    return array(state[2], state[1], state[3].Int() != 0, state[4]);
-  }
-  if (name == "numpy._frombuffer" && arguments.size() == 4) {
-    return array(arguments[1], arguments[2], arguments[3].Text() == "F", arguments[0]);
+  if (const std::optional<PickledArray> array = AsPickledArray(object)) {
+    return fmt::format("numpy.ndarray({}, {}{}, {})", Text(array->data), Text(array->shape),
+                       array->axes      ? " as " + Text(*array->axes)
+                       : array->fortran ? " in Fortran order"
+                                        : "",
+                       Text(array->dtype));
   }
   const std::string list = Items(arguments);
   std::string text = fmt::format("{}({})", name, list.substr(1, list.size() - 2));

@@ -10,6 +10,10 @@
 
 namespace shardcheck {
 
+std::string SpellFloat(double value);
+// In quotes.
+std::string SpellText(std::string_view text);
+
 // Spells the objects of one pickle as text that is equal when they are. Tuples read as lists, since
 // some writers turn one into the other; sets and dicts are sorted; long bytes become a hash.
 class Speller {

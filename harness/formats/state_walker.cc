@@ -1,14 +1,27 @@
 #include "harness/formats/state_walker.h"
 
 #include <algorithm>
+#include <set>
 
 #include "harness/formats/bounds.h"
 
 namespace shardcheck {
 namespace {
 
-std::string Dotted(const std::string& key, std::string_view part) {
+// Unlike Dotted, it keeps an empty key apart from its parent.
+std::string Child(const std::string& key, std::string_view part) {
   return key.empty() ? std::string(part) : fmt::format("{}.{}", key, part);
+}
+
+// TorchScript's classes are in the module __torch__.
+bool IsModule(Pickled value) {
+  return value.is(Pickled::Type::kObject) && (value.Find("_modules").is(Pickled::Type::kDict) ||
+                                              value.Name().starts_with("__torch__."));
+}
+
+bool IsNumberArray(Pickled value) {
+  const std::optional<PickledArray> array = AsPickledArray(value);
+  return array && array->holds_numbers();
 }
 
 [[noreturn]] void RefuseNesting() {
@@ -21,6 +34,7 @@ StateWalker::StateWalker(const TorchFile& file, const ReadOptions& options)
     : file_(file),
       options_(options),
       speller_(file.pickle()),
+      arrays_(file.name()),
       holds_(file.pickle().id_limit()),
       key_bytes_left_(256 * file.pickle().size_bytes() + (1 << 20)) {}
 
@@ -30,6 +44,7 @@ StateWalker::Holds StateWalker::Classify(Pickled value, int depth) {
   if (value.is(Type::kPersistentId) || AsTensorCall(value)) return Holds::kTensor;
   if (holds_[value.id()] != Holds::kUnknown) return holds_[value.id()];
   if (depth > kNestingMax) RefuseNesting();
+  if (IsNumberArray(value)) return Holds::kTensor;
   // A cycle back to here adds nothing.
   Holds holds = holds_[value.id()] = Holds::kScalars;
   const auto include = [&](Pickled part) { holds = std::max(holds, Classify(part, depth + 1)); };
@@ -38,6 +53,8 @@ StateWalker::Holds StateWalker::Classify(Pickled value, int depth) {
       include(part);
     }
     if (holds == Holds::kDict && value.Pairs().is_none()) holds = Holds::kScalars;
+    // A module without state, such as an activation, has no key in a state dict.
+    if (IsModule(value)) holds = Holds::kTensor;
   } else if (value.is(Type::kDict)) {
     holds = Holds::kDict;
     for (size_t i = 0; i < value.size(); ++i) include(value.Value(i));
@@ -58,7 +75,8 @@ void StateWalker::Descend(const std::string& key, Pickled value, Standing standi
   key_bytes_left_ -= kBytesPerKey + std::ssize(key);
   if (key_bytes_left_ < 0) throw BadInput("its pickle expands to far more keys than its size");
   if (open_.size() > kNestingMax) RefuseNesting();
-  if (Classify(value, 0) == Holds::kScalars || value.is(Pickled::Type::kPersistentId)) {
+  if (Classify(value, 0) == Holds::kScalars || value.is(Pickled::Type::kPersistentId) ||
+      IsNumberArray(value)) {
     return (*visit_)({key, value, standing});
   }
   // What a cycle leads back to is already being listed.
@@ -79,14 +97,14 @@ void StateWalker::Descend(const std::string& key, Pickled value, Standing standi
 void StateWalker::DescendItems(const std::string& key, Pickled container, Standing standing) {
   for (size_t i = 0; i < container.size(); ++i) {
     if (!container.is(Pickled::Type::kDict)) {
-      Descend(Dotted(key, std::to_string(i)), container[i], standing);
+      Descend(Child(key, std::to_string(i)), container[i], standing);
     } else if (container.Key(i).is(Pickled::Type::kText)) {
-      Descend(Dotted(key, container.Key(i).Text()), container.Value(i), standing);
+      Descend(Child(key, container.Key(i).Text()), container.Value(i), standing);
     } else {
       const auto spelt = speller_.Spell(container.Key(i));
       const auto* literal = std::get_if<Literal>(&spelt);
       const std::string part = literal != nullptr ? literal->text : fmt::format("<key {}>", i);
-      Descend(Dotted(key, part), container.Value(i), standing);
+      Descend(Child(key, part), container.Value(i), standing);
     }
   }
 }
@@ -100,17 +118,32 @@ void StateWalker::DescendAttributes(const std::string& key, Pickled state, Stand
     DescendAttributes(key, state[0], standing);
     DescendAttributes(key, state[1], standing);
   } else if (!is_attributes(state)) {
-    Descend(Dotted(key, "__state__"), state, standing);
+    Descend(Child(key, "__state__"), state, standing);
   } else if (state.Find("_modules").is(Pickled::Type::kDict)) {
-    // A whole nn.Module: its tensors get the keys of its state dict.
-    for (size_t i = 0; i < state.size(); ++i) {
-      const std::string_view name = state.Key(i).Text();
-      const bool is_state = name == "_parameters" || name == "_buffers" || name == "_modules";
-      Descend(is_state ? key : Dotted(key, name), state.Value(i),
-              is_state ? standing : Standing::kAuxiliary);
-    }
+    DescendModule(key, state, standing);
   } else if (!state.is_none()) {
     DescendItems(key, state, standing);
+  }
+}
+
+// What the module's state dict would lack is auxiliary.
+void StateWalker::DescendModule(const std::string& key, Pickled attributes, Standing standing) {
+  std::set<std::string_view> transient;
+  const Pickled names = attributes.Find("_non_persistent_buffers_set");
+  for (size_t i = 0; !names.is_none() && i < names.size(); ++i) transient.insert(names[i].Text());
+  key_bytes_left_ -= std::ssize(transient);
+  for (size_t i = 0; i < attributes.size(); ++i) {
+    const std::string_view name = attributes.Key(i).Text();
+    const Pickled members = attributes.Value(i);
+    if (name != "_parameters" && name != "_buffers" && name != "_modules") {
+      Descend(Child(key, name), members, Standing::kAuxiliary);
+      continue;
+    }
+    for (size_t j = 0; j < members.size(); ++j) {
+      const std::string_view member = members.Key(j).Text();
+      const bool lacking = members.Value(j).is_none() || transient.contains(member);
+      Descend(Child(key, member), members.Value(j), lacking ? Standing::kAuxiliary : standing);
+    }
   }
 }
 
@@ -129,18 +162,17 @@ void StateWalker::DescendTensor(const std::string& key, Pickled value, const Ten
 void StateWalker::DescendObject(const std::string& key, Pickled object, Standing standing) {
   // A subclass of dict or list is its items.
   const bool has_items = !object.Pairs().is_none() || !object.Appended().is_none();
-  if (!has_items) (*visit_)({Dotted(key, "__class__"), object, Standing::kAuxiliary, true});
+  if (!has_items) (*visit_)({Child(key, "__class__"), object, Standing::kAuxiliary, true});
   DescendItems(key, object.Arguments(), standing);
   for (const Pickled items : {object.Pairs(), object.Appended()}) {
     if (!items.is_none()) DescendItems(key, items, standing);
   }
-  DescendAttributes(has_items ? Dotted(key, "__dict__") : key, object.State(),
+  DescendAttributes(has_items ? Child(key, "__dict__") : key, object.State(),
                     has_items ? Standing::kAuxiliary : standing);
 }
 
 StateWalker::Content StateWalker::Read(const Leaf& leaf) {
   return ForKey(leaf.key, [&]() -> Content {
-    const auto widen = [](auto& content) -> Content { return std::move(content); };
     const std::optional<TensorCall> call = AsTensorCall(leaf.value);
     if (leaf.class_only && call && call->is_wrapper()) {
       return Literal{fmt::format("{}({}, {})", call->subclass, call->arguments[1].Name(),
@@ -150,11 +182,10 @@ StateWalker::Content StateWalker::Read(const Leaf& leaf) {
       return Literal{fmt::format("<{}>", leaf.value.Name().empty() ? "cycle" : leaf.value.Name())};
     }
     if (call || leaf.value.is(Pickled::Type::kPersistentId)) {
-      auto tensor = ReadTensor(file_, leaf.value, options_);
-      return std::visit(widen, tensor);
+      return Widened(ReadTensor(file_, leaf.value, options_));
     }
-    auto spelt = speller_.Spell(leaf.value);
-    return std::visit(widen, spelt);
+    if (IsNumberArray(leaf.value)) return Widened(arrays_.Read(*AsPickledArray(leaf.value)));
+    return Widened(speller_.Spell(leaf.value));
   });
 }
 

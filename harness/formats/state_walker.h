@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/formats/checkpoint.h"
+#include "harness/formats/numpy.h"
 #include "harness/formats/spelling.h"
 #include "harness/formats/torch_tensor.h"
 
@@ -12,7 +13,8 @@ namespace shardcheck {
 
 // Flattens what torch.save wrote as Distributed Checkpoint flattens a state dict, so that their
 // keys match: dicts always, and lists if they hold a dict or a tensor. An object that holds tensors
-// gives its class and its attributes. All methods throw BadInput.
+// gives its class and its attributes, and an nn.Module the keys of its state dict. All methods
+// throw BadInput.
 class StateWalker {
  public:
   struct Leaf {
@@ -40,6 +42,7 @@ class StateWalker {
   void Descend(const std::string& key, Pickled value, Standing standing);
   void DescendItems(const std::string& key, Pickled container, Standing standing);
   void DescendAttributes(const std::string& key, Pickled state, Standing standing);
+  void DescendModule(const std::string& key, Pickled attributes, Standing standing);
   void DescendTensor(const std::string& key, Pickled value, const TensorCall& call,
                      Standing standing);
   void DescendObject(const std::string& key, Pickled object, Standing standing);
@@ -47,6 +50,7 @@ class StateWalker {
   const TorchFile& file_;
   ReadOptions options_;
   Speller speller_;
+  PickledArrayReader arrays_;
   // By id.
   std::vector<Holds> holds_;
   std::vector<uint32_t> open_;
@@ -54,6 +58,11 @@ class StateWalker {
   int64_t key_bytes_left_;
   const std::function<void(Leaf)>* visit_ = nullptr;
 };
+
+template <typename Variant>
+StateWalker::Content Widened(Variant content) {
+  return std::visit([](auto& held) -> StateWalker::Content { return std::move(held); }, content);
+}
 
 // The entry for content that is whole in one file.
 Entry WholeEntry(std::string key, StateWalker::Content content, Standing standing);

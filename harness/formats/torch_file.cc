@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "harness/base/text.h"
 #include "harness/formats/sniff.h"
 
 namespace shardcheck {
@@ -25,7 +26,10 @@ int64_t StorageBytes(Pickled id) {
 
 }  // namespace
 
-TorchFile::TorchFile(const FileRange& range) {
+TorchFile::TorchFile(const FileRange& range) : TorchFile(range, "data") {}
+
+TorchFile::TorchFile(const FileRange& range, const char* archive)
+    : range_(range), archive_(archive) {
   const Container container = Sniff(range);
   if (container == Container::kLegacyTorch) {
     ReadLegacy(range);
@@ -35,8 +39,12 @@ TorchFile::TorchFile(const FileRange& range) {
     throw BadInput("it is damaged, or torch.save did not write it: it has no zip header");
   }
   const ZipReader& zip = zip_.emplace(range);
-  const std::optional<FileRange> data = zip.Find("data.pkl");
-  if (!data) throw BadInput("it is a zip without a data.pkl, so torch.save did not write it");
+  const std::optional<FileRange> data = zip.Find(fmt::format("{}.pkl", archive));
+  if (!data) {
+    throw BadInput(
+        fmt::format("it is a zip without a data.pkl, so torch.save did not write it; it holds {}",
+                    QuotedFew(zip.Names())));
+  }
   const std::optional<FileRange> order = zip.Find("byteorder");
   if (order && order->size == 3) throw BadInput(kBigEndian);
   pickle_.emplace(*data);
@@ -73,6 +81,10 @@ void TorchFile::ReadLegacy(const FileRange& range) {
     legacy_storages_.emplace(id->first, data);
     skip(static_cast<int64_t>(sizeof(count)) + data.size);
   }
+  if (rest.size > 0) {
+    throw BadInput(
+        fmt::format("{} bytes follow its last storage: does it hold a second save?", rest.size));
+  }
 }
 
 Storage TorchFile::FindStorage(Pickled id) const {
@@ -82,7 +94,7 @@ Storage TorchFile::FindStorage(Pickled id) const {
   const std::string_view key = id[2].Text();
   std::optional<FileRange> range;
   if (zip_) {
-    range = zip_->Find(fmt::format("data/{}", key));
+    range = zip_->Find(fmt::format("{}/{}", archive_, key));
   } else if (const auto found = legacy_storages_.find(key); found != legacy_storages_.end()) {
     range = found->second;
   }

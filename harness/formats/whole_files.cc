@@ -5,7 +5,9 @@
 
 #include "harness/base/text.h"
 #include "harness/formats/bounds.h"
+#include "harness/formats/gguf.h"
 #include "harness/formats/json_scan.h"
+#include "harness/formats/numpy.h"
 #include "harness/formats/rank_files.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/safetensors_shards.h"
@@ -23,14 +25,50 @@ Checkpoint ReadSafetensorsFile(const fs::path& path, const FileRange& range) {
   Checkpoint checkpoint{path, "safetensors", "safetensors"};
   checkpoint.tensors_only = true;
   for (SafetensorsEntry& entry : header.entries) {
-    StateWalker::Content content = Unreadable{"a tensor of the unknown dtype " + entry.dtype_name};
-    if (entry.type != nullptr) {
-      content =
-          DenseTensor{entry.type, entry.shape, {range.file, entry.begin, RowMajor(entry.shape)}};
+    if (entry.type == nullptr) {
+      checkpoint.Add({entry.key, Unreadable{"a tensor of the unknown dtype " + entry.dtype_name}});
+    } else {
+      checkpoint.Add({std::move(entry.key),
+                      ContiguousTensor(*entry.type, entry.shape, range.file, entry.begin)});
     }
-    checkpoint.Add(WholeEntry(std::move(entry.key), std::move(content), Standing::kState));
   }
   return checkpoint;
+}
+
+// A scripted module's attributes are its state dict and its settings. Tracing and freezing move
+// weights out of them, into constants of the code.
+void FinishScript(const TorchFile& file, const ReadOptions& options, Checkpoint& checkpoint) {
+  // A class's name has a number that depends on what the process compiled before it.
+  std::erase_if(checkpoint.entries,
+                [](const Entry& entry) { return entry.key.ends_with("__class__"); });
+  for (Entry& entry : checkpoint.entries) {
+    if (entry.literal() != nullptr) entry.standing = Standing::kAuxiliary;
+  }
+  const TorchFile constants = file.Constants();
+  StateWalker walker(constants, options);
+  for (size_t i = 0; i < constants.root().size(); ++i) {
+    walker.AddTo(checkpoint, fmt::format("CONSTANTS.c{}", i), constants.root()[i]);
+  }
+  checkpoint.format = "torchscript";
+  checkpoint.writer = "torch.jit.save";
+  checkpoint.notes.emplace_back("its attributes and constant tensors were read, but not its code");
+}
+
+// A training checkpoint keeps its weights one level down, in the model's state dict.
+void MarkBookkeeping(Pickled root, Checkpoint& checkpoint) {
+  if (!root.is(Pickled::Type::kDict)) return;
+  bool has_optimizer = false;
+  std::set<std::string_view> arrays;
+  for (size_t i = 0; i < root.size(); ++i) {
+    if (AsTensorCall(root.Value(i))) return;
+    has_optimizer = has_optimizer || !root.Value(i).Find("param_groups").is_none();
+    if (AsPickledArray(root.Value(i)) && root.Key(i).is(Pickled::Type::kText)) {
+      arrays.insert(root.Key(i).Text());
+    }
+  }
+  for (Entry& entry : checkpoint.entries) {
+    if (has_optimizer && arrays.contains(entry.key)) entry.standing = Standing::kBookkeeping;
+  }
 }
 
 // Nothing if it is a rank's file.
@@ -46,7 +84,32 @@ std::optional<Checkpoint> ReadTorchFile(const fs::path& path, const FileRange& r
     checkpoint.writer = fmt::format("Lightning {}", lightning.Text());
   }
   StateWalker(file, options).AddTo(checkpoint, "", file.root());
+  MarkBookkeeping(file.root(), checkpoint);
+  if (file.is_script()) FinishScript(file, options, checkpoint);
   return checkpoint;
+}
+
+std::optional<Checkpoint> ReadContainer(const fs::path& path, const FileRange& range,
+                                        const ReadOptions& options) {
+  const Container container = Sniff(range);
+  if (container == Container::kSafetensors) return ReadSafetensorsFile(path, range);
+  if (container == Container::kGguf) return ReadGguf(range);
+  if (container == Container::kNpy) return ReadNpy(range);
+  if (container == Container::kZip) {
+    if (const ZipReader zip(range); IsNpz(zip)) return ReadNpz(zip);
+  }
+  if (container == Container::kZip || container == Container::kLegacyTorch) {
+    return ReadTorchFile(path, range, options);
+  }
+  if (container == Container::kPickle) {
+    throw BadInput("it is a bare pickle or is cut short; torch.save did not write it so");
+  }
+  if (const std::string_view foreign = NameForeignStart(range); !foreign.empty()) {
+    throw BadInput(fmt::format("it is no checkpoint: it is {}", foreign));
+  }
+  throw BadInput(
+      "it is no checkpoint, or is cut short: it starts as none of safetensors, torch.save, GGUF "
+      "and numpy does");
 }
 
 // The file of each key.
@@ -64,12 +127,13 @@ std::unordered_map<std::string, const std::string*> ReadWeightMap(const fs::path
     }
     file_of[item.path[1]] = &*files.emplace(item.text).first;
   });
-  if (file_of.empty()) throw BadInput("it is JSON without a weight_map, so it is no checkpoint");
+  if (file_of.empty())
+    throw BadInput("it is JSON without a \"weight_map\", so it is no checkpoint");
   return file_of;
 }
 
 void AdoptPart(Checkpoint& whole, const Checkpoint& part) {
-  whole.format = part.format == "safetensors" ? "safetensors-index" : "torch-index";
+  whole.format = part.format.starts_with("torch") ? "torch-index" : part.format + "-index";
   whole.writer = part.writer;
   whole.tensors_only = whole.files.empty() ? part.tensors_only : whole.tensors_only;
   whole.files.push_back(part.path);
@@ -79,20 +143,10 @@ void AdoptPart(Checkpoint& whole, const Checkpoint& part) {
 
 Checkpoint ReadWholeFile(const fs::path& path, const ReadOptions& options) {
   const FileRange range = OpenPart(path);
-  std::optional<Checkpoint> checkpoint = Naming(path, [&]() -> std::optional<Checkpoint> {
-    const Container container = Sniff(range);
-    if (container == Container::kSafetensors) return ReadSafetensorsFile(path, range);
-    if (container == Container::kZip || container == Container::kLegacyTorch) {
-      return ReadTorchFile(path, range, options);
-    }
-    if (container == Container::kPickle) {
-      throw BadInput("it is a bare pickle or is cut short; torch.save did not write it so");
-    }
-    throw BadInput(
-        "it is no checkpoint, or is cut short: it starts as neither safetensors nor "
-        "torch.save does");
-  });
+  std::optional<Checkpoint> checkpoint =
+      Naming(path, [&] { return ReadContainer(path, range, options); });
   if (!checkpoint) return ReadRankFiles({{path}, "", true}, options);
+  checkpoint->path = path;
   checkpoint->files = {path};
   return *std::move(checkpoint);
 }
@@ -141,6 +195,8 @@ Checkpoint ReadParts(const std::vector<fs::path>& paths, const ReadOptions& opti
     AdoptPart(whole, part);
     for (Entry& entry : part.entries) {
       const auto [other, is_new] = file_of.emplace(entry.key, &path);
+      // Each file of a split GGUF may repeat the metadata.
+      if (!is_new && entry.standing == Standing::kAuxiliary) continue;
       if (!is_new) {
         throw BadFile(path, fmt::format("'{}' is also in {}, and no index says how they combine",
                                         entry.key, other->second->filename().string()));

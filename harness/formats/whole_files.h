@@ -6,7 +6,7 @@
 
 namespace shardcheck {
 
-// Reads one file: safetensors, or what torch.save wrote. Refuses one rank's file of several.
+// Reads one file: safetensors, torch's, GGUF or numpy's. Refuses one rank's file of several.
 Checkpoint ReadWholeFile(const fs::path& path, const ReadOptions& options);
 
 // Reads the files that a Hugging Face index's `weight_map` names.

@@ -7,7 +7,8 @@
 namespace shardcheck {
 
 // Reads a DeepSpeed ZeRO step from its `*_model_states.pt` and `*_optim_states.pt` files, each in
-// rank order. The state is what zero_to_fp32.py gives; moments and counters are auxiliary.
+// rank order. The state is what zero_to_fp32.py gives, and the frozen parameters that it drops;
+// moments and counters are auxiliary.
 Checkpoint ReadZero(const std::vector<fs::path>& model_files,
                     const std::vector<fs::path>& optimizer_files, const ReadOptions& options);
 

@@ -17,6 +17,7 @@ constexpr std::string_view kEnd64Mark = "PK\6\6";
 constexpr std::string_view kLocatorMark = "PK\6\7";
 constexpr size_t kLocalBytes = 30, kCentralBytes = 46, kEndBytes = 22, kEnd64Bytes = 56;
 constexpr size_t kLocatorBytes = 20;
+constexpr uint16_t kStored = 0, kDeflated = 8;
 // A 32-bit field with this value is in the zip64 extra field.
 constexpr int64_t kOverflowed = 0xFFFFFFFF;
 
@@ -108,30 +109,62 @@ ZipReader::ZipReader(FileRange range) : range_(std::move(range)) {
     uint64_t offset = ZipField(rest, 42, 4);
     ApplyZip64(rest.substr(kCentralBytes + name_size, extra_size), {&size, &packed_size, &offset});
     const std::string_view name = rest.substr(kCentralBytes, name_size);
-    const bool encrypted = (ZipField(rest, 8, 2) & 1) != 0;
-    records_.push_back({std::string(name.substr(name.find('/') + 1)), offset, size,
-                        ZipField(rest, 10, 2) == 0 && !encrypted && packed_size == size});
+    if (name.ends_with("/data.pkl") && name.find('/') == name.rfind('/') && top_.empty()) {
+      top_ = name.substr(0, name.find('/') + 1);
+    }
+    records_.push_back({std::string(name), offset, size, packed_size,
+                        static_cast<uint16_t>(ZipField(rest, 10, 2)),
+                        (ZipField(rest, 8, 2) & 1) != 0});
     rest.remove_prefix(record_size);
   }
   std::sort(records_.begin(), records_.end(),
             [](const Record& a, const Record& b) { return a.name < b.name; });
 }
 
-std::optional<FileRange> ZipReader::Find(std::string_view name) const {
+const ZipReader::Record* ZipReader::Lookup(const std::string& name) const {
   const auto record = std::partition_point(records_.begin(), records_.end(),
                                            [&](const Record& other) { return other.name < name; });
-  if (record == records_.end() || record->name != name) return std::nullopt;
+  if (record == records_.end() || record->name != name) return nullptr;
   if (record + 1 != records_.end() && record[1].name == name) {
     throw BadInput(fmt::format("its zip has two entries called '{}'", name));
   }
-  if (!record->stored) {
-    throw BadInput(fmt::format("its zip entry '{}' is compressed, unlike torch.save's", name));
+  return &*record;
+}
+
+FileRange ZipReader::PackedBytes(const Record& record) const {
+  const std::string& name = record.name;
+  if (record.encrypted) throw BadInput(fmt::format("its zip entry '{}' is encrypted", name));
+  if (record.method == kStored && record.packed_size != record.size) {
+    DamagedZip(fmt::format("entry '{}' has two sizes", name));
   }
   // Only the entry's own header has the padding before its data.
-  const std::string header = range_.Read(record->header_offset, kLocalBytes, name);
+  const std::string header = range_.Read(record.header_offset, kLocalBytes, name);
   if (!header.starts_with(kLocalMark)) DamagedZip(fmt::format("entry '{}' has no header", name));
   const uint64_t skipped = kLocalBytes + ZipField(header, 26, 2) + ZipField(header, 28, 2);
-  return range_.Part(record->header_offset + skipped, record->size, name);
+  return range_.Part(record.header_offset + skipped, record.packed_size, name);
+}
+
+std::optional<FileRange> ZipReader::Find(std::string_view name) const {
+  const Record* record = Lookup(top_ + std::string(name));
+  if (record == nullptr) return std::nullopt;
+  if (record->method != kStored) {
+    throw BadInput(fmt::format("its zip entry '{}' is compressed, unlike torch.save's", name));
+  }
+  return PackedBytes(*record);
+}
+
+std::vector<std::string> ZipReader::Names() const {
+  std::vector<std::string> names;
+  for (const Record& record : records_) names.push_back(record.name);
+  return names;
+}
+
+FileRange ZipReader::Unpack(const std::string& name, Unpacker& unpacker) const {
+  const Record* record = Lookup(name);
+  SHARDCHECK_ASSERT(record != nullptr);
+  if (record->method == kStored) return PackedBytes(*record);
+  if (record->method == kDeflated) return unpacker.Inflate(PackedBytes(*record), record->size);
+  throw BadInput(fmt::format("it is compressed by method {}, and not deflated", record->method));
 }
 
 int64_t PlaceZipEntries(std::vector<ZipEntry>& entries) {

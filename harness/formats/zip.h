@@ -6,29 +6,43 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/formats/file.h"
+#include "harness/formats/unpacking.h"
 
 namespace shardcheck {
 
 // Finds the entries of a zip or zip64 archive as ranges of its file, so that they are read in
-// place. As in torch, names leave out the top folder, and checksums are not verified.
+// place. As in torch, checksums are not verified.
 class ZipReader {
  public:
   // Throws BadInput.
   explicit ZipReader(FileRange range);
 
-  // Nothing if there is no such entry. Throws BadInput if it is compressed or damaged.
+  // Looks in the one top folder that torch.save writes. Nothing if there is no such entry. Throws
+  // BadInput if it is compressed or damaged.
   std::optional<FileRange> Find(std::string_view name) const;
+  bool Has(std::string_view name) const { return Lookup(top_ + std::string(name)) != nullptr; }
+
+  // The whole names of all entries, sorted.
+  std::vector<std::string> Names() const;
+  // The bytes under one of those, whether they are stored or deflated. Throws BadInput.
+  FileRange Unpack(const std::string& name, Unpacker& unpacker) const;
 
  private:
   struct Record {
     std::string name;
     uint64_t header_offset;
     uint64_t size;
-    bool stored;
+    uint64_t packed_size;
+    uint16_t method;
+    bool encrypted;
   };
 
+  const Record* Lookup(const std::string& name) const;
+  FileRange PackedBytes(const Record& record) const;
+
   FileRange range_;
+  // With its slash.
+  std::string top_;
   // By name.
   std::vector<Record> records_;
 };

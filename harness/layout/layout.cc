@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <numeric>
 
 #include "harness/base/errors.h"
 
@@ -25,46 +27,17 @@ std::optional<Region> BoxRegion(const Shape& shape, const Shape& offsets, const 
   return region;
 }
 
-std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape) {
-  if (!layout.coordinate) return BoxRegion({ElementCount(shape)}, {0}, {0});
-  const Shape& coordinate = *layout.coordinate;
-  if (layout.placements.size() != layout.mesh.size() || coordinate.size() != layout.mesh.size()) {
-    return std::nullopt;
+Indices KeepShard(const Indices& indices, int64_t parts, int64_t ranks, int64_t rank,
+                  Striding striding) {
+  Indices kept;
+  // Parts beyond the length are empty.
+  for (int64_t part = 0; part < std::min(parts, indices.size()); ++part) {
+    const Indices piece = striding == Striding::kAllAtOnce
+                              ? Chunk(indices, parts * ranks, part * ranks + rank)
+                              : Chunk(Chunk(indices, parts, part), ranks, rank);
+    for (const Span& span : piece.spans()) kept.Append(span);
   }
-  Region region = BoxRegion(shape, Shape(shape.size()), shape).value();
-  for (size_t axis = 0; axis < layout.mesh.size(); ++axis) {
-    const auto* shard = std::get_if<Shard>(&layout.placements[axis]);
-    if (shard == nullptr) continue;
-    const int64_t dim = shard->dim < 0 ? shard->dim + std::ssize(shape) : shard->dim;
-    if (dim < 0 || dim >= std::ssize(shape) || shard->split_factor < 1) return std::nullopt;
-    Indices kept;
-    for (int64_t part = 0; part < shard->split_factor; ++part) {
-      const Indices piece = Chunk(Chunk(region.indices[dim], shard->split_factor, part),
-                                  layout.mesh[axis], coordinate[axis]);
-      for (const Span& span : piece.spans()) kept.Append(span);
-    }
-    region.indices[dim] = std::move(kept);
-  }
-  return region;
-}
-
-// FSDP2 cuts what tensor parallelism left a rank, and calls that a strided shard before a plain
-// one. Read left to right it is the same, unless the rows do not divide evenly.
-std::optional<Region> NestedRegion(OnMesh layout, const Shape& shape) {
-  if (!layout.coordinate) return std::nullopt;
-  for (size_t axis = 0; axis + 1 < layout.placements.size(); ++axis) {
-    auto* outer = std::get_if<Shard>(&layout.placements[axis]);
-    const auto* inner = std::get_if<Shard>(&layout.placements[axis + 1]);
-    if (outer == nullptr || inner == nullptr || *inner != Shard{outer->dim} ||
-        outer->split_factor == 1 || outer->split_factor != layout.mesh[axis + 1]) {
-      continue;
-    }
-    outer->split_factor = 1;
-    std::swap(layout.mesh[axis], layout.mesh[axis + 1]);
-    std::swap((*layout.coordinate)[axis], (*layout.coordinate)[axis + 1]);
-    return MeshRegion(layout, shape);
-  }
-  return std::nullopt;
+  return kept;
 }
 
 std::optional<Region> SegmentsRegion(const Segments& layout, const Shape& shape) {
@@ -139,12 +112,66 @@ int64_t Region::Position(int64_t index) const {
   return position;
 }
 
+std::optional<Shape> OrderOfSplitFactors(const OnMesh& layout) {
+  std::map<int64_t, Shape> by_dim;
+  Shape order;
+  // A split factor is the number of ranks on the later axes that cut the dimension first.
+  for (int64_t axis = std::ssize(layout.placements); axis-- > 0;) {
+    const auto* shard = std::get_if<Shard>(&layout.placements[axis]);
+    if (shard == nullptr) {
+      order.push_back(axis);
+      continue;
+    }
+    Shape& axes = by_dim[shard->dim];
+    auto place = axes.begin();
+    int64_t ranks = 1;
+    while (ranks < shard->split_factor && place != axes.end()) ranks *= layout.mesh[*place++];
+    if (ranks != shard->split_factor) return std::nullopt;
+    axes.insert(place, axis);
+  }
+  for (const auto& [dim, axes] : by_dim) order.insert(order.end(), axes.begin(), axes.end());
+  return order;
+}
+
+OnMesh Reordered(const OnMesh& layout, const Shape& order) {
+  OnMesh reordered = layout;
+  for (size_t axis = 0; axis < order.size(); ++axis) {
+    reordered.mesh[axis] = layout.mesh[order[axis]];
+    reordered.placements[axis] = layout.placements[order[axis]];
+    if (layout.coordinate) (*reordered.coordinate)[axis] = (*layout.coordinate)[order[axis]];
+  }
+  return reordered;
+}
+
+std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape, Striding striding) {
+  if (!layout.coordinate) return BoxRegion({ElementCount(shape)}, {0}, {0});
+  const Shape& coordinate = *layout.coordinate;
+  if (layout.placements.size() != layout.mesh.size() || coordinate.size() != layout.mesh.size()) {
+    return std::nullopt;
+  }
+  std::optional<Shape> order = Shape(layout.mesh.size());
+  std::iota(order->begin(), order->end(), 0);
+  if (striding == Striding::kAsOrder) order = OrderOfSplitFactors(layout);
+  if (!order) return std::nullopt;
+  Region region = BoxRegion(shape, Shape(shape.size()), shape).value();
+  for (const int64_t axis : *order) {
+    const auto* shard = std::get_if<Shard>(&layout.placements[axis]);
+    if (shard == nullptr) continue;
+    const int64_t dim = shard->dim < 0 ? shard->dim + std::ssize(shape) : shard->dim;
+    if (dim < 0 || dim >= std::ssize(shape) || shard->split_factor < 1) return std::nullopt;
+    const int64_t parts = striding == Striding::kAsOrder ? 1 : shard->split_factor;
+    region.indices[dim] =
+        KeepShard(region.indices[dim], parts, layout.mesh[axis], coordinate[axis], striding);
+  }
+  return region;
+}
+
 std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
                                   const Shape& local_shape) {
   if (const auto* on_mesh = std::get_if<OnMesh>(&layout)) {
-    std::optional<Region> region = MeshRegion(*on_mesh, shape);
+    std::optional<Region> region = MeshRegion(*on_mesh, shape, Striding::kEachPart);
     if (!region || region->LocalShape() == local_shape) return region;
-    std::optional<Region> nested = NestedRegion(*on_mesh, shape);
+    std::optional<Region> nested = MeshRegion(*on_mesh, shape, Striding::kAsOrder);
     return nested && nested->LocalShape() == local_shape ? nested : region;
   }
   if (const auto* cut = std::get_if<Segments>(&layout)) return SegmentsRegion(*cut, shape);

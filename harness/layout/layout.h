@@ -47,6 +47,28 @@ struct Region {
   bool operator==(const Region&) const = default;
 };
 
+// How a strided shard is cut. All three agree where every cut is even.
+enum class Striding : uint8_t {
+  // The split factors only say in which order the axes cut: FSDP2 cuts what tensor parallelism left
+  // a rank, and records a strided shard before a plain one.
+  kAsOrder,
+  // The dimension is cut into parts, and each part among the ranks: DTensor from torch 2.10.
+  kEachPart,
+  // It is cut once, into a piece for each part and rank: DTensor up to torch 2.9.
+  kAllAtOnce,
+};
+
+// The mesh's axes in the order that the split factors stand for. Nothing if they stand for none, as
+// a lone strided shard's does not. Requires one placement for each axis.
+std::optional<Shape> OrderOfSplitFactors(const OnMesh& layout);
+
+// The same mesh, coordinate and placements, with their axes in `order`.
+OnMesh Reordered(const OnMesh& layout, const Shape& order);
+
+// The part of a tensor of `shape` that a rank of a mesh owns. Nothing if the layout does not fit
+// the shape, or cannot be cut that way.
+std::optional<Region> MeshRegion(const OnMesh& layout, const Shape& shape, Striding striding);
+
 // The part of a tensor of `shape` that a rank owns. `local_shape` gives the extent of a FlatRun or
 // a Box, and tells FSDP2's uneven strided shards from DTensor's. Nothing if the layout is unknown
 // or does not fit the shape.

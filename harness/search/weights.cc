@@ -21,7 +21,8 @@ State SpoolCheckpoint(const std::string& path) {
   RequireIntact(checkpoint);
   State state;
   for (const Entry& entry : checkpoint.entries) {
-    if (const StoredTensor* stored = entry.tensor(); stored != nullptr && stored->type->numeric) {
+    const StoredTensor* stored = entry.tensor();
+    if (stored != nullptr && stored->type->numeric && entry.standing != Standing::kAuxiliary) {
       state.push_back({entry.key, stored->values().Stream(), ""});
     }
   }

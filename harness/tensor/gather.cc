@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kStagingBytes = int64_t{128} << 10;
 // Reading this many unwanted bytes costs about as much as one more system call.
 constexpr int64_t kGapBytesMax = 2048;
+// Shorter rows are copied from a staging buffer faster than the system places them one by one.
+constexpr int64_t kScatteredBytesMin = 1024;
 
 template <size_t kWidth>
 void SpreadLine(const char* from, const Stride& line, char* to) {
@@ -49,6 +51,11 @@ struct Gathering {
     Stride& outer = strides.front();
     if (strides.size() == 1 && outer.from == 1 && outer.to == 1) {
       return source.Read(offset_bytes, outer.count * width, out);
+    }
+    if (const Stride& row = strides.back(); strides.size() == 2 && row.from == 1 && row.to == 1 &&
+                                            outer.from == row.count &&
+                                            row.count * width >= kScatteredBytesMin) {
+      return source.ReadRows(offset_bytes, outer.count, row.count * width, outer.to * width, out);
     }
     int64_t inner_bytes = width;
     for (const Stride& stride : strides.subspan(1)) {

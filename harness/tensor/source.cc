@@ -34,6 +34,13 @@ class RowMajorBytes : public ByteSource {
 
 }  // namespace
 
+void ByteSource::ReadRows(int64_t offset, int64_t rows, int64_t row_bytes, int64_t step_bytes,
+                          char* out) const {
+  for (int64_t row = 0; row < rows; ++row) {
+    Read(offset + row * row_bytes, row_bytes, out + row * step_bytes);
+  }
+}
+
 int64_t Chunk::size() const {
   int64_t count = 1;
   for (const Extent& extent : extents) count *= extent.size;

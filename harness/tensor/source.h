@@ -16,6 +16,9 @@ class ByteSource {
   virtual ~ByteSource() = default;
   // Requires a range of whole elements that the source has. Throws BadInput if a file fails.
   virtual void Read(int64_t offset, int64_t count, char* out) const = 0;
+  // Reads `rows` runs of `row_bytes` that follow each other, to places `step_bytes` apart.
+  virtual void ReadRows(int64_t offset, int64_t rows, int64_t row_bytes, int64_t step_bytes,
+                        char* out) const;
   // The file that the bytes come from, or empty.
   virtual std::string name() const { return {}; }
 };
