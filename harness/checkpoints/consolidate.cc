@@ -1,13 +1,16 @@
 #include "harness/checkpoints/consolidate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "harness/base/interrupt.h"
 #include "harness/base/text.h"
+#include "harness/checkpoints/companions.h"
 #include "harness/checkpoints/model_folder.h"
 #include "harness/checkpoints/selection.h"
 #include "harness/checkpoints/witness.h"
 #include "harness/checkpoints/writers.h"
+#include "harness/formats/listing.h"
 
 namespace shardcheck {
 namespace {
@@ -40,7 +43,9 @@ void RequireApart(const Checkpoint& checkpoint, const fs::path& path) {
   const fs::path resolved = Resolved(path);
   for (const fs::path& file : checkpoint.files) {
     const fs::path folder = Resolved(fs::absolute(file).parent_path());
-    if (!IsWithin(Resolved(file), resolved) && !IsWithin(folder, resolved)) continue;
+    // A folder keeps its subfolders, so the input may lie in one of those.
+    const fs::path target = Resolved(file);
+    if (target != resolved && target.parent_path() != resolved && folder != resolved) continue;
     throw BadInput(fmt::format("cannot write {}: that would change {}, which is being read",
                                path.string(), file.string()));
   }
@@ -63,9 +68,35 @@ void RequireFree(const Checkpoint& checkpoint, const ConsolidateOptions& options
     throw refuse(wants_folder ? "it exists, and is no folder"
                               : "it exists, and is no regular file");
   }
-  if (!options.overwrite && !(wants_folder && fs::is_empty(out, error))) {
-    throw refuse("it exists; --overwrite replaces it");
+  if (options.overwrite) return;
+  if (!wants_folder) throw refuse("it exists; --overwrite replaces it");
+  if (const Listing there = List(out); !there.files.empty() || !there.folders.empty()) {
+    throw refuse(
+        "it is not empty; --overwrite replaces the model in it, and keeps its other files");
   }
+}
+
+// Says which further models the output holds. Throws BadFile if they are ranks' shards.
+void NoteParts(const Checkpoint& checkpoint, CheckpointResult& result) {
+  std::set<std::string> ranks;
+  std::set<std::string> models;
+  for (const Entry& entry : checkpoint.entries) {
+    if (const Part* part = checkpoint.PartOf(entry.key)) {
+      (part->is_rank ? ranks : models).insert(part->prefix);
+    }
+  }
+  if (ranks.size() > 1) {
+    throw BadFile(
+        checkpoint.path,
+        fmt::format("its ranks' files ({}) do not say how tensors are cut, so they cannot "
+                    "be joined; convert it with the code that saved it",
+                    QuotedFew({ranks.begin(), ranks.end()})));
+  }
+  if (models.empty()) return;
+  result.notes.push_back(fmt::format(
+      "the keys of {} keep their prefixes; to write one model, give CHECKPOINT::NAME or "
+      "--exclude 'NAME.*'",
+      QuotedFew({models.begin(), models.end()})));
 }
 
 // Leaves only the tensors of the state in the checkpoint, and lists the rest.
@@ -84,7 +115,9 @@ void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
         (entry.tensor() == nullptr || !entry.key.ends_with("_extra_state"))) {
       extra_state.push_back(entry.key);
     }
-    if (entry.tensor() != nullptr && entry.standing != Standing::kAuxiliary) return false;
+    const bool is_state =
+        entry.standing == Standing::kState || entry.standing == Standing::kWidened;
+    if (entry.tensor() != nullptr && is_state) return false;
     result.left_out.push_back({entry.key, entry.tensor() != nullptr ? "auxiliary" : "no tensor"});
     return true;
   });
@@ -115,20 +148,21 @@ void KeepTensors(Checkpoint& checkpoint, CheckpointResult& result) {
   }
 }
 
-// Reads the draft as any checkpoint is read, and compares all of it with the input.
+// Reads the draft as any checkpoint is read, and compares all of it with the input. Meanwhile the
+// disk catches up.
 void Verify(std::span<const Entry* const> entries, const Draft& draft, const OnProgress& progress) {
   const auto refuse = [&](std::string_view key) {
     return BadInput(fmt::format(
         "cannot write {}: '{}' reads back differently; did the input change, or the disk fail?",
         draft.destination().string(), key));
   };
-  const Checkpoint written = OpenCheckpoint(draft.Flush(), {});
+  const Checkpoint written = OpenCheckpoint(draft.ReadablePath(), {});
   std::vector<Reading> readings;
   for (size_t i = 0; i < entries.size(); ++i) {
     const StoredTensor& source = *entries[i]->tensor();
     const StoredTensor* copy = i < written.entries.size() ? written.entries[i].tensor() : nullptr;
     if (copy == nullptr || written.entries[i].key != entries[i]->key || copy->type != source.type ||
-        copy->values().shape() != source.values().shape()) {
+        copy->shape() != source.shape()) {
       throw refuse(entries[i]->key);
     }
     readings.push_back({&source.values(), &copy->values()});
@@ -137,29 +171,91 @@ void Verify(std::span<const Entry* const> entries, const Draft& draft, const OnP
   for (size_t i = 0; i < entries.size(); ++i) {
     if (errors[i].count > 0) throw refuse(entries[i]->key);
   }
+  draft.Flush();
 }
 
-std::map<std::string, std::string> FindCompanions(const Checkpoint& checkpoint,
-                                                  const ConsolidateOptions& options,
-                                                  CheckpointResult& result) {
+Companions FindCompanions(const Checkpoint& checkpoint, const ConsolidateOptions& options,
+                          CheckpointResult& result) {
   if (!options.config.empty()) return ReadCompanions(options.config, options.dequantized);
   // verl keeps them in a subfolder.
-  const fs::path beside = checkpoint.files.front().parent_path();
-  for (const fs::path& folder : {beside / ".", beside / "huggingface"}) {
+  for (const char* folder : {".", "huggingface"}) {
     std::error_code error;
-    if (fs::exists(folder / "config.json", error))
-      return ReadCompanions(folder, options.dequantized);
+    if (checkpoint.home && fs::exists(*checkpoint.home / folder / "config.json", error)) {
+      return ReadCompanions(*checkpoint.home / folder, options.dequantized);
+    }
   }
   result.notes.emplace_back("no config.json lies beside the checkpoint; --config DIR copies one");
   return {};
 }
 
 // Drafts go in the nearest folder that exists, so that a failure leaves no new ones.
-fs::path NearestFolder(const fs::path& out) {
+fs::path NearestFolder(fs::path folder) {
   std::error_code error;
-  fs::path folder = out.parent_path();
   while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
   return folder;
+}
+
+// Whoever may not read some part of the input may not read the output.
+fs::perms CommonPermissions(const std::vector<fs::path>& paths) {
+  fs::perms common = fs::perms::all;
+  std::error_code error;
+  for (const fs::path& path : paths) common &= fs::status(path, error).permissions();
+  return common;
+}
+
+void MakeParent(const fs::path& out) {
+  ThrowIfInterrupted();
+  std::error_code ignored;  // The rename then says what is wrong.
+  fs::create_directories(out.parent_path(), ignored);
+}
+
+void WriteOneFile(const Checkpoint& checkpoint, std::span<const Entry* const> entries,
+                  const ConsolidateOptions& options, const OnProgress& progress) {
+  const fs::path out = Resolved(options.out);
+  Draft draft(NearestFolder(out.parent_path()), options.out, CommonPermissions(checkpoint.files));
+  if (OutputFor(options.out) == Output::kTorch) {
+    WriteTorchZip(entries, FindTies(checkpoint), draft, progress);
+  } else {
+    WriteSafetensors(entries, draft, progress);
+  }
+  Verify(entries, draft, progress);
+  MakeParent(out);
+  draft.Publish(out, options.overwrite);
+}
+
+void WriteFolder(const Checkpoint& checkpoint, std::span<const Entry* const> entries,
+                 const ConsolidateOptions& options, const OnProgress& progress,
+                 CheckpointResult& result) {
+  const fs::path out = Resolved(options.out);
+  const fs::perms allowed = CommonPermissions(checkpoint.files);
+  const std::vector<WeightsFile> files = SplitIntoFiles(entries, options.file_bytes_max);
+  Companions texts = FindCompanions(checkpoint, options, result);
+  for (const auto& [name, text] : texts.files) result.copied.push_back(name);
+  if (!texts.missing.empty()) {
+    result.notes.push_back("the configuration names code that is not beside it: " +
+                           QuotedFew(texts.missing));
+  }
+  if (files.size() > 1) texts.files["model.safetensors.index.json"] = {IndexOf(files), allowed};
+  FolderDrafts drafts;
+  const auto add = [&](const std::string& name, fs::perms permissions) -> Draft& {
+    return drafts.try_emplace(name, NearestFolder(out), options.out / name, permissions)
+        .first->second;
+  };
+  for (const WeightsFile& file : files) {
+    const Draft& draft = add(file.name, allowed);
+    WriteSafetensors(file.entries, draft, progress);
+    Verify(file.entries, draft, progress);
+  }
+  for (const auto& [name, text] : texts.files) {
+    const Draft& draft = add(name, text.permissions);
+    draft.WriteAt(0, text.bytes);
+    draft.Flush();
+  }
+  MakeParent(out);
+  std::error_code error;
+  if (fs::exists(out, error)) return PublishIntoFolder(drafts, out);
+  const bool is_folder = fs::is_directory(checkpoint.path, error);
+  PublishNewFolder(drafts, out, is_folder ? CommonPermissions({checkpoint.path}) : fs::perms::all);
 }
 
 }  // namespace
@@ -169,6 +265,7 @@ void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options,
   RequireFree(checkpoint, options);
   RequireIntact(checkpoint);
   KeepTensors(checkpoint, result);
+  NoteParts(checkpoint, result);
   if (!options.first_replica) CheckReplicas(checkpoint, progress, result);
   if (!result.findings.empty()) {
     result.notes.emplace_back(
@@ -177,43 +274,13 @@ void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options,
   }
   std::vector<const Entry*> entries;
   for (const Entry& entry : checkpoint.entries) entries.push_back(&entry);
-  const Output output = OutputFor(options.out);
-  const fs::path out = Resolved(options.out);
-  std::vector<WeightsFile> files = {{"", entries}};
-  std::map<std::string, std::string> texts;
-  if (output == Output::kFolder) {
-    files = SplitIntoFiles(entries, options.file_bytes_max);
-    texts = FindCompanions(checkpoint, options, result);
-    if (files.size() > 1) texts["model.safetensors.index.json"] = IndexOf(files);
-  }
-  std::deque<Draft> drafts;
-  const auto draft = [&](const std::string& name) -> Draft& {
-    return drafts.emplace_back(NearestFolder(out), name.empty() ? options.out : options.out / name);
-  };
-  for (const WeightsFile& file : files) {
-    if (output == Output::kTorch) {
-      WriteTorchZip(file.entries, FindTies(checkpoint), draft(file.name), progress);
-    } else {
-      WriteSafetensors(file.entries, draft(file.name), progress);
-    }
-    Verify(file.entries, drafts.back(), progress);
-  }
-  for (const auto& [name, text] : texts) {
-    draft(name).WriteAt(0, text);
-    drafts.back().Flush();
-  }
-  ThrowIfInterrupted();
-  std::error_code ignored;  // The rename then says what is wrong.
-  fs::create_directories(out.parent_path(), ignored);
-  if (output == Output::kFolder) {
-    PublishFolder(drafts, out, options.overwrite);
+  if (OutputFor(options.out) == Output::kFolder) {
+    WriteFolder(checkpoint, entries, options, progress, result);
   } else {
-    drafts.front().Publish(out, options.overwrite);
+    WriteOneFile(checkpoint, entries, options, progress);
   }
   result.tensors = std::ssize(entries);
-  for (const Entry* entry : entries) {
-    result.bytes += entry->tensor()->values().size() * entry->tensor()->values().width();
-  }
+  for (const Entry* entry : entries) result.bytes += entry->tensor()->size_bytes();
 }
 
 }  // namespace shardcheck

@@ -1,15 +1,19 @@
 #include "harness/checkpoints/diff.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/checkpoints/pairing.h"
 #include "harness/checkpoints/selection.h"
+#include "harness/checkpoints/shares.h"
 #include "harness/checkpoints/witness.h"
-#include "harness/compare/causes.h"
+#include "harness/compare/repeated.h"
+#include "harness/compare/runs.h"
 #include "harness/formats/spelling.h"
+#include "harness/tensor/values.h"
 
 namespace shardcheck {
 namespace {
@@ -25,7 +29,7 @@ Tolerance ToleranceFor(const DiffOptions& options, const std::string& key, DType
 
 std::string DescribeContent(const Entry& entry) {
   if (const StoredTensor* tensor = entry.tensor()) {
-    return fmt::format("a tensor of {} {}", tensor->type->name, Describe(tensor->values().shape()));
+    return fmt::format("a tensor of {} {}", tensor->type->name, Describe(tensor->shape()));
   }
   return Abridged(entry.literal()->text, kShownValueBytes);
 }
@@ -47,6 +51,31 @@ struct TensorPair {
   const StoredTensor& expected() const { return *entries.expected->tensor(); }
   const StoredTensor& actual() const { return *entries.actual->tensor(); }
 };
+
+KeyFinding Worded(KeyFinding finding) {
+  std::vector<std::string> parts;
+  if (!finding.message.empty()) parts.push_back(finding.message);
+  if (!finding.cause.empty()) parts.push_back("it " + finding.cause);
+  if (finding.values) parts.push_back(DescribeErrors(*finding.values));
+  finding.message = Join(parts, "; ");
+  return finding;
+}
+
+std::string NameComparison(const Checkpoint& expected, const Checkpoint& actual,
+                           const DiffOptions& options) {
+  std::string text = fmt::format("{} {} {} {}", options.close, options.rtol.value_or(-1),
+                                 options.atol.value_or(-1), options.ignore_dtype);
+  for (const ToleranceRule& rule : options.rules) {
+    text += fmt::format(" {} {} {}", rule.keys, rule.dtype ? Info(*rule.dtype).name : "",
+                        Describe(rule.tolerance));
+  }
+  // Runners may mount the files in different places, so only their own names count.
+  for (const Checkpoint* side : {&expected, &actual}) {
+    text +=
+        " " + (fs::absolute(side->path) / "").lexically_normal().parent_path().filename().string();
+  }
+  return fmt::format("{:016x}", MixSeed(HashSides(expected, actual), text));
+}
 
 class Differ {
  public:
@@ -80,8 +109,9 @@ class Differ {
       if (worker == 0 && progress) progress("explaining", i, std::ssize(pairs_));
       findings[i] = Explain(pairs_[i]);
     });
+    ExplainMovedRuns(findings);
     for (; !findings.empty(); findings.pop_front()) {
-      result_.findings.push_back(std::move(findings.front()));
+      result_.findings.push_back(Worded(std::move(findings.front())));
     }
   }
 
@@ -134,7 +164,7 @@ class Differ {
     const StoredTensor& expected = pair.expected();
     const StoredTensor& actual = pair.actual();
     ++result_.tensors;
-    result_.bytes += expected.values().size() * expected.values().width();
+    result_.bytes += expected.size_bytes();
     const bool numeric = expected.type->numeric && actual.type->numeric;
     if (numeric) {
       pair.tolerance = ToleranceFor(options_, pair.entries.expected->key,
@@ -146,8 +176,7 @@ class Differ {
           {&expected.copies[expected_copy], &actual.copies[actual_copy], pair.tolerance});
       ++pair.readings;
     };
-    if (expected.values().shape() == actual.values().shape() &&
-        (numeric || expected.type == actual.type)) {
+    if (expected.shape() == actual.shape() && (numeric || expected.type == actual.type)) {
       // Ranks may rightly differ, as in a batch norm's statistics, so like is held to like if it
       // can.
       const bool alike = expected.copies.size() == actual.copies.size();
@@ -189,12 +218,40 @@ class Differ {
           {fmt::format("holds the values of '{}'", twin->key), twin->tensor()->values()});
     }
     if (expected.shape().size() == 2) mismatch.lookalikes.push_back(Transposed(expected));
+    if (auto shard = FirstShardRepeated(expected, errors_[index].first)) {
+      mismatch.lookalikes.push_back(*std::move(shard));
+    }
     return FindCause(mismatch);
   }
 
+  // Runs can move between tensors, so all that are wrong are searched together.
+  void ExplainMovedRuns(std::deque<KeyFinding>& findings) {
+    std::map<DType, std::vector<size_t>> by_dtype;
+    for (size_t i = 0; i < pairs_.size(); ++i) {
+      const ElementType* type = pairs_[i].expected().type;
+      if (findings[i].values && type == pairs_[i].actual().type && type->numeric) {
+        by_dtype[type->dtype].push_back(i);
+      }
+    }
+    for (const auto& [dtype, indices] : by_dtype) {
+      std::vector<WrongTensor> tensors;
+      tensors.reserve(indices.size());
+      for (const size_t i : indices) {
+        const size_t wrong = WrongReadings(pairs_[i]).front();
+        tensors.push_back({findings[i].keys.front(), readings_[wrong].first,
+                           readings_[wrong].second, errors_[wrong], findings[i].cause});
+      }
+      FindMovedRuns(tensors);
+      for (size_t i = 0; i < indices.size(); ++i) {
+        findings[indices[i]].cause = std::move(tensors[i].cause);
+      }
+    }
+  }
+
+  // Its message is still without the cause and the errors.
   KeyFinding Explain(const TensorPair& pair) {
-    const TensorSource& expected = pair.expected().values();
-    const TensorSource& actual = pair.actual().values();
+    const StoredTensor& expected = pair.expected();
+    const StoredTensor& actual = pair.actual();
     KeyFinding finding{"values", {pair.entries.expected->key}};
     std::vector<std::string> parts;
     if (!DTypesAgree(pair)) {
@@ -207,7 +264,10 @@ class Differ {
       finding.kind = "shape";
       parts.push_back(fmt::format("expected the shape {}, found {}", Describe(expected.shape()),
                                   Describe(actual.shape())));
-      finding.cause = FindShapeCause(expected, actual, pair.tolerance).value_or("");
+      if (!expected.type->is_packed() && !actual.type->is_packed()) {
+        finding.cause =
+            FindShapeCause(expected.values(), actual.values(), pair.tolerance).value_or("");
+      }
     } else if (!wrong.empty()) {
       finding.values = Witness(readings_[wrong[0]], errors_[wrong[0]]);
       finding.cause = ExplainValues(pair, wrong[0]).value_or("");
@@ -223,8 +283,6 @@ class Differ {
     } else if (pair.readings > 0) {
       parts.emplace_back("the values agree");
     }
-    if (!finding.cause.empty()) parts.push_back("it " + finding.cause);
-    if (finding.values) parts.push_back(DescribeErrors(*finding.values));
     finding.message = Join(parts, "; ");
     return finding;
   }
@@ -244,8 +302,17 @@ void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOption
   RequireIntact(expected);
   RequireIntact(actual);
   Differ differ(expected, options, result);
-  for (const EntryPair& pair : PairEntries(expected, actual, differ.twins(), result))
-    differ.Add(pair);
+  std::vector<EntryPair> pairs =
+      PairEntries(expected, actual, differ.twins(), options.share == 1 ? &result : nullptr);
+  result.has_tensor_values = std::any_of(pairs.begin(), pairs.end(), [](const EntryPair& pair) {
+    const StoredTensor* tensor = pair.expected->tensor();
+    return tensor != nullptr && tensor->size_bytes() > 0 && pair.actual->tensor() != nullptr;
+  });
+  if (options.share_count) {
+    pairs = ShareOf(pairs, options.share, *options.share_count);
+    result.comparison = NameComparison(expected, actual, options);
+  }
+  for (const EntryPair& pair : pairs) differ.Add(pair);
   differ.Finish(progress);
 }
 

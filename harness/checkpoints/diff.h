@@ -19,6 +19,10 @@ struct DiffOptions {
   std::vector<ToleranceRule> rules;
   // Whether tensors of different dtypes may agree.
   bool ignore_dtype = false;
+  // This runner's share, from 1. The first also reports on the keys. With no count, there is only
+  // one runner, and its result is not for merging.
+  int share = 1;
+  std::optional<int> share_count;
 };
 
 // Compares every key, and explains what it can prove. Throws BadInput if a file is damaged.

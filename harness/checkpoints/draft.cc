@@ -38,13 +38,16 @@ void RenameInto(const fs::path& from, const fs::path& to, bool overwrite) {
   if (rename(from.c_str(), to.c_str()) != 0) RefuseOutput(to);
 }
 
-Draft::Draft(const fs::path& folder, fs::path destination)
-    : destination_(std::move(destination)),
-      hidden_(HiddenName(folder)),
-      descriptor_(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)) {
+Draft::Draft(const fs::path& folder, fs::path destination, fs::perms allowed)
+    : destination_(std::move(destination)), hidden_(HiddenName(folder)) {
+  std::error_code error;
+  if (fs::is_regular_file(destination_, error)) allowed &= fs::status(destination_).permissions();
+  const mode_t mode = 0600 | (static_cast<mode_t>(allowed) & 0066);
+  descriptor_ = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
   if (descriptor_ >= 0 && access(DescriptorPath(descriptor_).c_str(), R_OK) == 0) return;
   if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = open(hidden_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+  descriptor_ = open(hidden_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+  if (descriptor_ < 0) RequireDescriptors(errno, destination_);
   if (descriptor_ < 0) RefuseOutput(destination_);
   named_ = true;
 }
@@ -61,6 +64,14 @@ void Draft::Reserve(int64_t size) const {
 }
 
 void Draft::WriteAt(int64_t offset, std::string_view bytes) const {
+  // The disk starts on each stretch once the writers are past it, and works while the rest is
+  // copied.
+  constexpr int64_t kStretchBytes = int64_t{32} << 20;
+  if (const int64_t stretch = (offset + std::ssize(bytes)) / kStretchBytes;
+      stretch >= 2 && stretch > offset / kStretchBytes) {
+    sync_file_range(descriptor_, (stretch - 2) * kStretchBytes, kStretchBytes,
+                    SYNC_FILE_RANGE_WRITE);
+  }
   while (!bytes.empty()) {
     const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR) continue;
@@ -70,8 +81,11 @@ void Draft::WriteAt(int64_t offset, std::string_view bytes) const {
   }
 }
 
-fs::path Draft::Flush() const {
+void Draft::Flush() const {
   if (fsync(descriptor_) != 0) RefuseOutput(destination_);
+}
+
+fs::path Draft::ReadablePath() const {
   return named_ ? hidden_ : fs::path(DescriptorPath(descriptor_));
 }
 

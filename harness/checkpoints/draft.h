@@ -11,8 +11,9 @@ namespace shardcheck {
 // BadInput that names the destination.
 class Draft {
  public:
-  // `folder` must exist, on the file system of `destination`.
-  Draft(const fs::path& folder, fs::path destination);
+  // `folder` must exist, on the file system of `destination`. Others get no permission that is not
+  // in `allowed`, that the umask takes away, or that a file at `destination` denies them.
+  Draft(const fs::path& folder, fs::path destination, fs::perms allowed);
   ~Draft();
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
@@ -23,8 +24,9 @@ class Draft {
   void Reserve(int64_t size) const;
   // Any thread may call this.
   void WriteAt(int64_t offset, std::string_view bytes) const;
-  // Flushes it to the disk, and returns a path from which it can be read.
-  fs::path Flush() const;
+  // Waits until it is on the disk.
+  void Flush() const;
+  fs::path ReadablePath() const;
   // Gives it a name, which must be on the same file system.
   void Publish(const fs::path& path, bool overwrite);
 

@@ -66,7 +66,7 @@ Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const OnProg
   for (const Entry& entry : checkpoint.entries) {
     if (const StoredTensor* tensor = entry.tensor()) {
       ++result.tensors;
-      result.bytes += tensor->values().size() * tensor->values().width();
+      result.bytes += tensor->size_bytes();
       if (reads_values && !tensor->type->numeric) {
         result.left_out.push_back({entry.key, "NaN is not looked for in this dtype"});
       }

@@ -1,17 +1,17 @@
 #include "harness/checkpoints/model_folder.h"
 
-#include <fcntl.h>
+#include <sys/stat.h>
 
-#include <cstdio>
+#include <cerrno>
+#include <cstring>
 
 #include "harness/base/json.h"
+#include "harness/formats/listing.h"
 
 namespace shardcheck {
 namespace {
 
-int64_t SizeOf(const Entry* entry) {
-  return entry->tensor()->values().size() * entry->tensor()->values().width();
-}
+int64_t SizeOf(const Entry* entry) { return entry->tensor()->size_bytes(); }
 
 bool IsModelWeights(const std::string& name) {
   const bool numbered = name.starts_with("model-") && name.find("-of-") != std::string::npos;
@@ -19,13 +19,10 @@ bool IsModelWeights(const std::string& name) {
          (numbered && name.ends_with(".safetensors"));
 }
 
-// Swaps two folders, in one step where the file system can.
-void Exchange(const fs::path& fresh, const fs::path& out) {
-  if (renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, out.c_str(), RENAME_EXCHANGE) == 0) return;
-  const fs::path aside = HiddenName(out.parent_path());
-  RenameInto(out, aside, false);
-  RenameInto(fresh, out, false);
-  RenameInto(aside, fresh, false);
+void PublishAs(Draft& draft, const fs::path& path) {
+  std::error_code ignored;  // The rename then says what is wrong.
+  fs::create_directories(path.parent_path(), ignored);
+  draft.Publish(path, false);
 }
 
 }  // namespace
@@ -61,58 +58,54 @@ std::string IndexOf(const std::vector<WeightsFile>& files) {
       map);
 }
 
-std::map<std::string, std::string> ReadCompanions(const fs::path& folder, bool dequantized) {
-  const fs::path config = folder / "config.json";
-  std::map<std::string, std::string> files = {{"config.json", ReadFile(config)}};
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename();
-    for (const char* word :
-         {"config.json", "token", "vocab", "merges.txt", "chat_template", "piece."}) {
-      const bool is_data = name.ends_with(".safetensors") || name.ends_with(".pt");
-      if (name.find(word) == std::string::npos || is_data || !entry.is_regular_file(error))
-        continue;
-      files.emplace(name, ReadFile(entry.path()));
-    }
-  }
-  if (!dequantized) return files;
-  Decoding(config, "configuration", [&] {
-    Json fields = ParseJson(files["config.json"]);
-    if (fields.value("quantization_config", Json::object()).value("load_in_4bit", false)) {
-      fields.erase("quantization_config");
-      files["config.json"] = Dump(fields, 2) + "\n";
-    }
-  });
-  return files;
-}
-
-void PublishFolder(std::deque<Draft>& drafts, const fs::path& out, bool overwrite) {
+void PublishNewFolder(FolderDrafts& drafts, const fs::path& out, fs::perms allowed) {
   const fs::path fresh = HiddenName(out.parent_path());
   std::error_code ignored;
   try {
-    fs::create_directory(fresh);
-    for (Draft& draft : drafts) draft.Publish(fresh / draft.destination().filename(), false);
-    if (overwrite && fs::exists(out)) {
-      for (const fs::directory_entry& old : fs::directory_iterator(out)) {
-        const fs::path kept = fresh / old.path().filename();
-        if (IsModelWeights(kept.filename()) || fs::exists(kept)) continue;
-        fs::copy(old.path(), kept,
-                 fs::copy_options::recursive | fs::copy_options::create_hard_links |
-                     fs::copy_options::copy_symlinks);
-      }
-      Exchange(fresh, out);
-    } else {
-      // A rename replaces no folder but an empty one.
-      RenameInto(fresh, out, true);
+    if (mkdir(fresh.c_str(), 0700 | static_cast<mode_t>(allowed & fs::perms::all)) != 0) {
+      throw BadInput(fmt::format("cannot write {}: {}", out.string(), std::strerror(errno)));
     }
-  } catch (const fs::filesystem_error& error) {
-    fs::remove_all(fresh, ignored);
-    throw BadInput(fmt::format("cannot write {}: {}", out.string(), error.code().message()));
-  } catch (const BadInput&) {
+    for (auto& [name, draft] : drafts) PublishAs(draft, fresh / name);
+    RenameInto(fresh, out, false);
+  } catch (...) {
     fs::remove_all(fresh, ignored);
     throw;
   }
-  fs::remove_all(fresh, ignored);
+}
+
+void PublishIntoFolder(FolderDrafts& drafts, const fs::path& out) {
+  Names replaced = List(out).Where(IsModelWeights);
+  for (const auto& [name, draft] : drafts) {
+    std::error_code error;
+    const fs::file_status old = fs::symlink_status(out / name, error);
+    if (fs::is_directory(old)) {
+      throw BadInput(fmt::format("cannot write {}: it is a folder", (out / name).string()));
+    }
+    if (fs::exists(old) && !IsModelWeights(name)) replaced.push_back(name);
+  }
+  std::vector<std::pair<fs::path, fs::path>> set_aside;
+  std::vector<fs::path> published;
+  std::error_code ignored;
+  try {
+    for (const std::string& name : replaced) {
+      const fs::path aside = HiddenName(out);
+      RenameInto(out / name, aside, false);
+      set_aside.emplace_back(aside, out / name);
+    }
+    // The weights come last, so that they are never there without their configuration.
+    for (const bool weights : {false, true}) {
+      for (auto& [name, draft] : drafts) {
+        if (IsModelWeights(name) != weights) continue;
+        PublishAs(draft, out / name);
+        published.push_back(out / name);
+      }
+    }
+  } catch (...) {
+    for (const fs::path& path : published) fs::remove(path, ignored);
+    for (const auto& [aside, path] : set_aside) fs::rename(aside, path, ignored);
+    throw;
+  }
+  for (const auto& [aside, path] : set_aside) fs::remove(aside, ignored);
 }
 
 }  // namespace shardcheck

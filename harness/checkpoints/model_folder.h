@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <span>
 #include <string>
@@ -24,12 +23,16 @@ std::vector<WeightsFile> SplitIntoFiles(std::span<const Entry* const> entries, i
 // The text of model.safetensors.index.json.
 std::string IndexOf(const std::vector<WeightsFile>& files);
 
-// The configuration and tokenizer files in `folder`, by name. For weights that were `dequantized`,
-// the configuration no longer says that they are quantised.
-std::map<std::string, std::string> ReadCompanions(const fs::path& folder, bool dequantized);
+// Drafts by their paths within the folder.
+using FolderDrafts = std::map<std::string, Draft>;
 
-// Makes the drafts the folder `out` in one step. If it exists, its other files stay, but for the
-// weights and index of the model that was there.
-void PublishFolder(std::deque<Draft>& drafts, const fs::path& out, bool overwrite);
+// Makes the drafts the new folder `out`, in one step. Others get no permission that is not in
+// `allowed`.
+void PublishNewFolder(FolderDrafts& drafts, const fs::path& out, fs::perms allowed);
+
+// Puts the drafts into the folder `out`, which stays where and as it is. Its other files stay too,
+// but for the weights and index of the model that was there. A failure puts those back. A kill may
+// leave them under hidden names, but never a mixture of two models.
+void PublishIntoFolder(FolderDrafts& drafts, const fs::path& out);
 
 }  // namespace shardcheck

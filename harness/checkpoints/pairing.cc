@@ -93,12 +93,13 @@ void LeaveOutExcused(Entries& loners, const Checkpoint& other, CheckpointResult&
       result.left_out.push_back({entry->key, "auxiliary, and only in one checkpoint"});
       return true;
     }
-    if (!other.tensors_only || entry->literal() == nullptr ||
-        entry->standing == Standing::kSubclass) {
+    const bool is_value = entry->literal() != nullptr && entry->standing != Standing::kSubclass;
+    if (!other.tensors_only || !(is_value || entry->standing == Standing::kBookkeeping)) {
       return false;
     }
     result.left_out.push_back(
-        {entry->key, "no tensor, and the other checkpoint holds only tensors"});
+        {entry->key, is_value ? "no tensor, and the other checkpoint holds only tensors"
+                              : "a trainer's record, and the other checkpoint holds only weights"});
     return true;
   });
 }
@@ -112,7 +113,8 @@ void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins,
     const Entries candidates =
         entry->tensor() ? twins.Candidates(entry->tensor()->values()) : Entries();
     const auto twin = std::find_if(candidates.begin(), candidates.end(), [&](const Entry* other) {
-      return Agree(other->tensor()->values(), entry->tensor()->values(), {});
+      return other->tensor()->type == entry->tensor()->type &&
+             Agree(other->tensor()->values(), entry->tensor()->values(), {});
     });
     if (twin == candidates.end()) {
       rest.keys.push_back(entry->key);
@@ -133,7 +135,9 @@ void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins,
 }  // namespace
 
 std::vector<EntryPair> PairEntries(const Checkpoint& expected, const Checkpoint& actual,
-                                   TwinIndex& expected_twins, CheckpointResult& result) {
+                                   TwinIndex& expected_twins, CheckpointResult* reported) {
+  CheckpointResult unreported;
+  CheckpointResult& result = reported != nullptr ? *reported : unreported;
   Loners loners;
   for (const Entry& entry : expected.entries) loners.missing.push_back(&entry);
   for (const Entry& entry : actual.entries) loners.unexpected.push_back(&entry);
@@ -141,7 +145,13 @@ std::vector<EntryPair> PairEntries(const Checkpoint& expected, const Checkpoint&
   std::vector<EntryPair> pairs = TakePairs(loners, same, same);
   LeaveOutExcused(loners.missing, actual, result);
   LeaveOutExcused(loners.unexpected, expected, result);
+  // A .npy file, or a tensor that was saved by itself, has no key.
+  if (pairs.empty() && loners.missing.size() == 1 && loners.unexpected.size() == 1 &&
+      (loners.missing.front()->key.empty() || loners.unexpected.front()->key.empty())) {
+    return {{loners.missing.front(), loners.unexpected.front()}};
+  }
   PairRenamed(loners, pairs, result);
+  if (reported == nullptr) return pairs;
   TwinIndex actual_twins(actual);
   ReportLoners(loners.missing, "missing from ACTUAL", actual_twins, "ACTUAL", result);
   ReportLoners(loners.unexpected, "unexpected in ACTUAL", expected_twins, "EXPECTED", result);

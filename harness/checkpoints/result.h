@@ -53,6 +53,12 @@ struct CheckpointResult {
   int64_t values = 0;
   int64_t bytes = 0;
   double tolerance_used = 0;
+  // For `diff`, whether any runner has values of a tensor to compare.
+  bool has_tensor_values = true;
+  // For one share of a `diff`: equal for the shares of one comparison.
+  std::string comparison;
+  // For `consolidate`, the files that it copied beside the weights.
+  std::vector<std::string> copied;
 };
 
 // Told, on the caller's thread, what is being done and how many of its bytes are.

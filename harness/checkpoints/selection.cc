@@ -26,6 +26,10 @@ void KeepUnder(std::string prefix, Checkpoint& checkpoint) {
   }
   std::erase_if(checkpoint.entries, std::not_fn(is_under));
   for (Entry& entry : checkpoint.entries) entry.key.erase(0, prefix.size());
+  if (const Part* part = checkpoint.PartOf(prefix)) checkpoint.home = part->home;
+  std::erase_if(checkpoint.parts,
+                [&](const Part& part) { return !part.prefix.starts_with(prefix); });
+  for (Part& part : checkpoint.parts) part.prefix.erase(0, prefix.size());
 }
 
 void RequireDistinctKeys(const Checkpoint& checkpoint, std::string_view how) {
@@ -50,7 +54,7 @@ bool SameStorage(const StoredTensor& a, const StoredTensor& b) {
                                p.extents == q.extents;
                       });
   };
-  return a.type == b.type && a.values().shape() == b.values().shape() &&
+  return a.type == b.type && a.shape() == b.shape() &&
          std::equal(a.copies.begin(), a.copies.end(), b.copies.begin(), b.copies.end(),
                     same_chunks);
 }

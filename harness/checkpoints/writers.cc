@@ -27,6 +27,9 @@ class StateDictPickler {
   void Add(const std::string& key, const StoredTensor& tensor, size_t storage) {
     const ElementType& type = *tensor.type;
     const TensorSource& values = tensor.values();
+    if (type.is_packed()) {
+      throw BadInput(fmt::format("torch has no dtype for '{}', of {}", key, type.name));
+    }
     const bool typed = !type.storage_class.empty();
     Text(key);
     Global(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3");
@@ -103,14 +106,14 @@ void WriteSafetensors(std::span<const Entry* const> entries, const Draft& draft,
   int64_t size = 0;
   for (const Entry* entry : entries) {
     const StoredTensor& tensor = *entry->tensor();
-    if (tensor.type->safetensors_name.empty() || tensor.type->dtype == DType::kComplex128 ||
-        entry->key == "__metadata__") {
-      throw BadInput(fmt::format("safetensors cannot hold '{}', of {}; write a .pt file",
-                                 entry->key, tensor.type->name));
+    // Goldens use a name of our own for it, which no other reader knows.
+    if (tensor.type->dtype == DType::kComplex128) {
+      throw BadInput(
+          fmt::format("safetensors cannot hold '{}', of complex128; write a .pt file", entry->key));
     }
-    header.entries.push_back({entry->key, "", tensor.type, tensor.values().shape()});
+    header.entries.push_back({entry->key, "", tensor.type, tensor.shape()});
     readings.push_back({&tensor.values()});
-    size += tensor.values().size() * tensor.values().width();
+    size += tensor.size_bytes();
   }
   const std::string start = EncodeSafetensorsHeader(header);
   if (std::ssize(start) > kHeaderBytesMax) {

@@ -7,7 +7,7 @@
 #include "harness/checkpoints/selection.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/outputs.h"
-#include "harness/formats/sniff.h"
+#include "harness/formats/folder_layouts.h"
 #include "harness/report/checkpoint_report.h"
 
 namespace shardcheck {
@@ -21,20 +21,6 @@ void PrepareForManyFiles() {
   }
   // A file size limit is then an error like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
-}
-
-// A report is written even if a checkpoint cannot be opened, so its files may not be known.
-void RequireReportPath(const Options& options, const std::string& report) {
-  const fs::path path = report;
-  std::error_code error;
-  bool is_data = path.lexically_normal() == fs::path(options.checkpoint.out).lexically_normal();
-  if (fs::is_regular_file(path, error) && !report.starts_with("/dev/")) {
-    const Container container = Sniff(OpenRange(path));
-    is_data |= report.ends_with(".index.json") ||
-               (container != Container::kJson && container != Container::kEmpty &&
-                container != Container::kUnknown);
-  }
-  if (is_data) throw BadInput(fmt::format("a report would replace the checkpoint {}", report));
 }
 
 OnProgress ProgressBar(Terminal& terminal) {
@@ -57,6 +43,11 @@ Checkpoint OpenArgument(const CheckpointOptions& options, const std::string& arg
 void DiffArguments(const Options& options, const OnProgress& progress, CheckpointRun& run) {
   const CheckpointOptions& given = options.checkpoint;
   DiffOptions allowed{given.close, given.rtol, given.atol, {}, given.ignore_dtype};
+  if (options.given.contains("--shard")) {
+    run.shard = {options.shard.index, options.shard.count};
+    allowed.share = options.shard.index;
+    allowed.share_count = options.shard.count;
+  }
   for (const std::string& rule : options.tolerances)
     allowed.rules.push_back(ParseToleranceRule(rule));
   const Checkpoint expected = OpenArgument(given, given.expected);
@@ -66,7 +57,30 @@ void DiffArguments(const Options& options, const OnProgress& progress, Checkpoin
 }
 
 void InspectArgument(const Options& options, const OnProgress& progress, CheckpointRun& run) {
-  Checkpoint checkpoint = OpenArgument(options.checkpoint, options.checkpoint.actual);
+  const std::string& path = options.checkpoint.actual;
+  const auto survey = [&](const Names& choices) {
+    std::error_code error;
+    run.run_folder = path;
+    if (fs::is_directory(path, error)) run.steps = SurveySteps(path, choices, progress);
+  };
+  Checkpoint checkpoint;
+  try {
+    checkpoint = OpenArgument(options.checkpoint, options.checkpoint.actual);
+  } catch (const Ambiguous& ambiguous) {
+    survey(ambiguous.folder() == path ? ambiguous.choices() : Names());
+    if (run.steps.empty() || ambiguous.folder() != path) throw;
+    for (const SavedStep& step : run.steps) {
+      if (!step.problem.empty())
+        run.result.findings.push_back({"layout", {step.name}, step.problem});
+    }
+    return;
+  } catch (const BadInput&) {
+    // Whoever cannot load the step that `latest` names wants to know of the others.
+    survey({});
+    if (run.steps.size() < 2) run.steps.clear();
+    throw;
+  }
+  survey({});
   run.inputs = {Summarize("checkpoint", checkpoint)};
   run.inspection = Inspect(checkpoint, !options.checkpoint.quick, progress, run.result);
   run.inspected = std::move(checkpoint);
@@ -88,7 +102,6 @@ void ConsolidateArgument(const Options& options, const OnProgress& progress, Che
 }  // namespace
 
 int RunCheckpointCommand(const Options& options, Terminal& terminal) {
-  for (const std::string& report : ReportPaths(options)) RequireReportPath(options, report);
   PrepareForManyFiles();
   const Clock::time_point start = Clock::now();
   const bool diffs = options.command == Command::kDiff;
@@ -101,17 +114,25 @@ int RunCheckpointCommand(const Options& options, Terminal& terminal) {
     run.error = error.what();
     run.result = {};
   } catch (const Interrupted&) {
-    run.interrupted = true;
-    run.result.tensors = run.result.bytes = 0;
+    run.obstacle = "the command was interrupted";
+  } catch (const Unavailable& error) {
+    run.obstacle = error.what();
+  } catch (const std::bad_alloc&) {
+    run.result = {};
+    run.obstacle = kOutOfMemory;
   }
+  if (!run.obstacle.empty()) run.result.tensors = run.result.bytes = 0;
   run.seconds = Since(start).count();
   if (run.error.empty()) {
     terminal.Print(RenderCheckpointRun(run, options.checkpoint.all, terminal.colour()));
   } else {
+    terminal.Print(RenderSteps(run));
     terminal.PrintError(OneLine(run.error));
   }
   if (!options.json.empty()) WriteFile(options.json, CheckpointJson(run));
-  if (WantsRenderings(options)) WriteRenderings(options, ParseJson(CheckpointJson(run)), terminal);
+  if (WantsRenderings(options)) {
+    WriteRenderings(options, ViewCheckpointRun(options.command_name, run), terminal);
+  }
   return run.Exit();
 }
 

@@ -5,6 +5,9 @@
 
 namespace shardcheck {
 
+inline constexpr const char* kOutOfMemory =
+    "there is not enough memory; raise the limit of the job, or `ulimit -v`";
+
 // Each command adds to `run` as it goes, so that what it found outlasts an exception.
 
 void RunSubjects(const Options& options, Terminal& terminal, RunResult& run);

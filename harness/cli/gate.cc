@@ -5,6 +5,7 @@
 #include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/job.h"
+#include "harness/gate/diff_shards.h"
 #include "harness/gate/interpreter.h"
 #include "harness/gate/named_target.h"
 #include "harness/gate/reports.h"
@@ -182,6 +183,13 @@ class Gate {
 std::string RenderGateSummary(const Json& report, bool colour) {
   const ReportView view = ViewReport("", report);
   std::vector<Line> lines;
+  const auto cut_short = [&](size_t start, const char* label) {
+    constexpr size_t kShownMax = 50;
+    if (lines.size() <= start + kShownMax) return;
+    const size_t more = lines.size() - start - kShownMax;
+    lines.resize(start + kShownMax);
+    lines.push_back({label, fmt::format("and {} more; the JSON report has them", more)});
+  };
   for (const FindingView& finding : view.findings) {
     if (finding.status == FindingView::Status::kKnown) continue;
     if (finding.status == FindingView::Status::kExpected) {
@@ -190,8 +198,11 @@ std::string RenderGateSummary(const Json& report, bool colour) {
       lines.push_back({"fails", finding.title + "\n" + Split(finding.message, '\n').front()});
     }
   }
+  cut_short(0, "fails");
   for (const std::string& gap : view.gaps) lines.push_back({"not checked", gap});
+  const size_t left_out = lines.size();
   for (const std::string& reason : view.skipped) lines.push_back({"left out", reason});
+  cut_short(left_out, "left out");
   return fmt::format("\n{}: {}\n{}", TintedVerdict(view.verdict, colour), view.counts,
                      RenderLines(lines));
 }
@@ -199,7 +210,10 @@ std::string RenderGateSummary(const Json& report, bool colour) {
 Json CollectReport(const Options& options, Terminal& terminal) {
   Json report = EmptyReport();
   if (options.command == Command::kMerge) {
-    return MergeShards({options.targets.begin(), options.targets.end()});
+    const std::vector<fs::path> paths(options.targets.begin(), options.targets.end());
+    if (!IsCheckpointReport(paths.front())) return MergeShards(paths);
+    if (!options.baseline.empty()) throw BadInput("--baseline is for the reports of run, not diff");
+    return MergeDiffShards(paths);
   }
   if (options.shard.count > 1) report["shard"] = {options.shard.index, options.shard.count};
   try {
@@ -229,11 +243,11 @@ Conclusion RunGate(const Options& options, Terminal& terminal) {
   Json report = CollectReport(options, terminal);
   if (!baseline.is_null()) RequireCoverage(baseline, report);
   const ExitCode code = SettleVerdict(report);
-  if (code != kExitBadInput || report["cases"]["compared"] > 0 ||
-      options.command == Command::kMerge) {
+  if (options.command == Command::kMerge || code != kExitBadInput ||
+      report["cases"]["compared"] > 0) {
     terminal.Print(RenderGateSummary(report, terminal.colour()));
   }
-  return {report, code};
+  return {std::move(report), code};
 }
 
 }  // namespace shardcheck

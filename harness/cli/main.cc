@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdio>
 #include <string_view>
 
 #include "harness/base/interrupt.h"
@@ -61,6 +62,21 @@ Conclusion Conclude(const Options& options, Terminal& terminal) {
   }
 }
 
+// Libraries allocate in destructors and on other threads, where nothing can catch a failure.
+void ExplainTermination() {
+  static const std::terminate_handler abort = std::set_terminate([] {
+    try {
+      if (std::current_exception()) throw;
+    } catch (const std::bad_alloc&) {
+      std::fprintf(stderr, "shardcheck: %s\n", kOutOfMemory);
+      std::_Exit(kExitUnchecked);
+    } catch (...) {
+      abort();
+    }
+    abort();
+  });
+}
+
 int Execute(const Options& options, Terminal& terminal) {
   if (options.command == Command::kInit) {
     WriteStarter(options.starter_folder, terminal);
@@ -85,12 +101,19 @@ int main(int argc, char** argv) {
       std::find(argv, argv + argc, std::string_view("--git-bisect")) != argv + argc;
   shardcheck::Terminal terminal;
   try {
+    shardcheck::ExplainTermination();
     shardcheck::CatchInterrupts();
     const auto options = shardcheck::ParseCommandLine(argc, argv);
     return options ? shardcheck::Execute(*options, terminal) : 0;
   } catch (const shardcheck::BadInput& error) {
     terminal.PrintError(error.what());
     return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitBadInput};
+  } catch (const shardcheck::Unavailable& error) {
+    terminal.PrintError(error.what());
+    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitUnchecked};
+  } catch (const std::bad_alloc&) {
+    terminal.PrintError(shardcheck::kOutOfMemory);
+    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitUnchecked};
   } catch (const std::exception& error) {
     terminal.PrintError(std::string("a fault in shardcheck itself; please report it: ") +
                         error.what());

@@ -62,6 +62,14 @@ ShardOption ParseShard(const std::string& text) {
   return shard;
 }
 
+void AddShardOption(CLI::App& command, Options& options, const char* help) {
+  command
+      .add_option_function<std::string>(
+          "--shard", [&options](const std::string& text) { options.shard = ParseShard(text); },
+          help)
+      ->type_name("K/N");
+}
+
 void AddTimeoutOption(CLI::App& command, Options& options) {
   command
       .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
@@ -153,10 +161,7 @@ void AddCommands(CLI::App& app, Options& options) {
   AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
   AddTimeOption(run, options, "Stop drawing cases after this long in all");
   AddFindingOptions(run, options, kKnownHelp);
-  run.add_option_function<std::string>(
-         "--shard", [&options](const std::string& text) { options.shard = ParseShard(text); },
-         "Run this runner's part of the checks; `merge` joins the reports")
-      ->type_name("K/N");
+  AddShardOption(run, options, "Run this runner's part of the checks; `merge` joins the reports");
   AddBaselineOption(run, options);
 
   CLI::App& hunt = add(app, Command::kHunt, "hunt", "Check PyTorch itself, on generated models");
@@ -218,6 +223,8 @@ void AddDiffOptions(CLI::App& diff, Options& options) {
   AddToleranceOption(diff, options);
   diff.add_flag("--ignore-dtype", given.ignore_dtype, "Let values of different dtypes agree");
   diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
+  AddShardOption(diff, options,
+                 "Compare this runner's share of the tensors; `merge` joins the reports");
 }
 
 void AddConsolidateOptions(CLI::App& consolidate, Options& options) {
@@ -262,7 +269,7 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
     AddReportOptions(child, options);
     return child;
   };
-  add(Command::kInspect, "inspect", "List what a checkpoint holds, and check its health")
+  add(Command::kInspect, "inspect", "Check a checkpoint's health, or list a run's steps")
       .add_flag("--quick", given.quick, "Do not read the values");
   AddDiffOptions(add(Command::kDiff, "diff", "Compare two checkpoints, however they are sharded"),
                  options);
@@ -299,7 +306,8 @@ void AddBisectCommand(CLI::App& app, Options& options) {
 }
 
 void AddGateCommands(CLI::App& app, Options& options) {
-  CLI::App& merge = *app.add_subcommand("merge", "Join the JSON reports of a suite's shards");
+  CLI::App& merge =
+      *app.add_subcommand("merge", "Join the JSON reports of run --shard or diff --shard");
   merge.callback([&options] { options.command = Command::kMerge; });
   merge.add_option("REPORT", options.targets)->type_name("")->required();
   AddBaselineOption(merge, options);
@@ -319,8 +327,10 @@ void AddExamples(CLI::App& app) {
       {"replay", {".shardcheck/embedding-load/case.json"}},
       {"golden", {"record subjects.py --dir golden", "check subjects.py --dir golden"}},
       {"doctor", {"--python env/bin/python --require nccl"}},
-      {"inspect", {"checkpoints/step-100"}},
-      {"diff", {"model.safetensors checkpoints/step-100::model --close"}},
+      {"inspect", {"checkpoints/step-100", "checkpoints"}},
+      {"diff",
+       {"model.safetensors checkpoints/step-100::model --close",
+        "old/step-100 new/step-100 --shard 3/16 --json shard-3.json"}},
       {"consolidate", {"checkpoints/step-100::model model.safetensors"}},
       {"bisect",
        {"case.json --python old/bin/python --python new/bin/python",

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <random>
 
+#include "harness/cli/report_paths.h"
 #include "harness/render/render.h"
 
 namespace shardcheck {
@@ -18,20 +19,8 @@ const std::string& ResumeWord() {
 
 }  // namespace
 
-std::vector<std::string> ReportPaths(const Options& options) {
-  std::vector<std::string> paths = {options.json, options.junit, options.html, options.markdown};
-  std::erase(paths, "");
-  return paths;
-}
-
 void BeginReports(const Options& options, Terminal& terminal) {
-  std::set<fs::path> seen;
-  for (const std::string& path : ReportPaths(options)) {
-    RequireWritable(path);
-    if (!seen.insert(fs::absolute(path).lexically_normal()).second && !path.starts_with("/dev/")) {
-      throw BadInput(fmt::format("two reports would both be written to {}", path));
-    }
-  }
+  RequireReportPaths(options);
   if (options.github) terminal.Print(fmt::format("::stop-commands::{}\n", ResumeWord()));
 }
 
@@ -39,9 +28,7 @@ bool WantsRenderings(const Options& options) {
   return options.github || !(options.junit + options.html + options.markdown).empty();
 }
 
-void WriteRenderings(const Options& options, const Json& report, Terminal& terminal) {
-  if (!WantsRenderings(options)) return;
-  const ReportView view = ViewReport(options.command_name, report);
+void WriteRenderings(const Options& options, const ReportView& view, Terminal& terminal) {
   if (!options.junit.empty()) WriteFile(options.junit, RenderJunit(view));
   if (!options.html.empty()) WriteFile(options.html, RenderHtml(view));
   if (!options.markdown.empty()) WriteFile(options.markdown, RenderMarkdown(view));
@@ -54,7 +41,9 @@ void WriteRenderings(const Options& options, const Json& report, Terminal& termi
 
 void WriteReports(const Options& options, const Json& report, Terminal& terminal) {
   if (!options.json.empty()) WriteFile(options.json, Dump(report, 1) + "\n");
-  WriteRenderings(options, report, terminal);
+  if (WantsRenderings(options)) {
+    WriteRenderings(options, ViewReport(options.command_name, report), terminal);
+  }
 }
 
 }  // namespace shardcheck

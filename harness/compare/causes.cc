@@ -8,6 +8,7 @@
 #include "harness/base/errors.h"
 #include "harness/base/interrupt.h"
 #include "harness/compare/misplaced.h"
+#include "harness/compare/repeated.h"
 
 namespace shardcheck {
 namespace {
@@ -20,7 +21,7 @@ constexpr const char* kInPart = " where it differs";
 // most guesses fail at once.
 template <typename Holds>
 bool EveryBlock(int64_t start, int64_t size, int64_t block_max, Holds holds) {
-  for (int64_t block = 1024; start < size; block *= 8) {
+  for (int64_t block = 16; start < size; block *= 8) {
     ThrowIfInterrupted();
     block = std::min({block, block_max, size - start});
     if (!holds(start, block)) return false;
@@ -246,6 +247,7 @@ Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
       Agree(expected, actual, tolerance)) {
     return "holds the right values in the right order";
   }
+  if (Cause repeated = FindRepetition(expected, actual, tolerance)) return repeated;
   if (const auto kept = Corner(actual, expected); kept && Agree(expected, *kept, tolerance)) {
     return fmt::format("holds the right values, then {} as padding",
                        CountNonZero(*kept) == CountNonZero(actual) ? "zeros" : "other values");

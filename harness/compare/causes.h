@@ -41,7 +41,7 @@ struct Mismatch {
 
 Cause FindCause(const Mismatch& mismatch);
 
-// For tensors of different shapes: a transpose, another view, padding or a cut.
+// For tensors of different shapes: a transpose, another view, copies, padding or a cut.
 Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
                      const Tolerance& tolerance);
 

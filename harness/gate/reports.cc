@@ -87,30 +87,36 @@ void AddReport(const Json& part, Json& whole) {
   }
 }
 
+void ShardTally::Add(const fs::path& path, const Json& shard) {
+  const auto [index, of] = shard.get<std::pair<int, int>>();
+  if (index < 1 || index > of || of > kShardsMax || (count_ != 0 && of != count_)) {
+    throw BadInput(fmt::format("{} is shard {}/{}, which does not belong with the others",
+                               path.string(), index, of));
+  }
+  if (!seen_.insert(index).second) {
+    throw BadInput(fmt::format("{} is shard {}/{} again", path.string(), index, of));
+  }
+  count_ = of;
+}
+
+std::vector<std::string> ShardTally::Gaps() const {
+  std::vector<std::string> gaps;
+  for (int index = 1; index <= count_; ++index) {
+    if (seen_.contains(index)) continue;
+    gaps.push_back(fmt::format("the report of shard {}/{} is missing", index, count_));
+  }
+  return gaps;
+}
+
 Json MergeShards(const std::vector<fs::path>& paths) {
   Json merged = EmptyReport();
-  std::set<int> seen;
-  int count = 0;
+  ShardTally tally;
   for (const fs::path& path : paths) {
     const Json part = ReadReport(path);
     AddReport(part, merged);
-    if (!part.contains("shard")) continue;
-    const auto [index, of] = part["shard"].get<std::pair<int, int>>();
-    if (index < 1 || index > of || of > kShardsMax || (count != 0 && of != count)) {
-      throw BadInput(fmt::format("{} is shard {}/{}, which does not belong with the others",
-                                 path.string(), index, of));
-    }
-    if (!seen.insert(index).second) {
-      throw BadInput(fmt::format("{} is shard {}/{} again", path.string(), index, of));
-    }
-    count = of;
+    if (part.contains("shard")) tally.Add(path, part["shard"]);
   }
-  for (int index = 1; index <= count; ++index) {
-    if (!seen.contains(index)) {
-      merged["unchecked"].push_back(
-          fmt::format("the report of shard {}/{} is missing", index, count));
-    }
-  }
+  for (const std::string& gap : tally.Gaps()) merged["unchecked"].push_back(gap);
   return merged;
 }
 
@@ -188,10 +194,12 @@ void RequireCoverage(const Json& baseline, Json& report) {
 
 ExitCode SettleVerdict(Json& report) {
   const bool has_error = report.contains("error");
-  if (!has_error && report["unchecked"].empty() && report["cases"]["compared"] == 0) {
+  const Json& compared = report.contains("cases") ? report["cases"]["compared"] : report["bytes"];
+  if (!has_error && report["unchecked"].empty() && report["findings"].empty() && compared == 0) {
     report["unchecked"].push_back("nothing was compared");
   }
-  const bool fails = !report["findings"].empty() || !report["unexpected_passes"].empty();
+  const bool fails =
+      !report["findings"].empty() || !report.value("unexpected_passes", Json()).empty();
   const bool complete = !has_error && report["unchecked"].empty();
   report["verdict"] = fails ? "disagree" : complete ? "agree" : "unchecked";
   if (has_error) return kExitBadInput;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,19 @@ Json ReadReport(const fs::path& path);
 
 // Adds the checks, findings, gaps and counts of `part` to `whole`.
 void AddReport(const Json& part, Json& whole);
+
+// Which shards of one split have reported.
+class ShardTally {
+ public:
+  // `shard` is a report's [K, N]. Throws BadInput for one that is there twice, or of another split.
+  void Add(const fs::path& path, const Json& shard);
+  // One for each shard that is missing.
+  std::vector<std::string> Gaps() const;
+
+ private:
+  std::set<int> seen_;
+  int count_ = 0;
+};
 
 // Adds the reports of one suite's shards. A shard that is missing becomes a gap. Throws BadInput
 // for one that is there twice, or is of another split.

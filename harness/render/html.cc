@@ -26,6 +26,15 @@ dt, figcaption { color: #57606a } figure { margin: 0 } svg { max-width: 100%; he
 </style>
 )html";
 
+// A browser stalls on a page of 100,000 findings.
+constexpr size_t kPageItemsMax = 1000;
+
+std::string HowManyMore(size_t count) {
+  if (count <= kPageItemsMax) return "";
+  return fmt::format("<p>These are the first {}. The JSON report has {} more.</p>\n", kPageItemsMax,
+                     count - kPageItemsMax);
+}
+
 const char* ToneOf(const std::string& outcome) {
   if (outcome == "agree" || outcome == "passed") return "good";
   return outcome == "disagree" || outcome == "failed" ? "bad" : "unsure";
@@ -34,8 +43,10 @@ const char* ToneOf(const std::string& outcome) {
 std::string HtmlList(std::string_view title, const std::vector<std::string>& items) {
   if (items.empty()) return "";
   std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", title);
-  for (const std::string& item : items) html += "<li>" + EscapeMarkup(item) + "</li>\n";
-  return html + "</ul>\n";
+  for (size_t i = 0; i < std::min(items.size(), kPageItemsMax); ++i) {
+    html += "<li>" + EscapeMarkup(items[i]) + "</li>\n";
+  }
+  return html + "</ul>\n" + HowManyMore(items.size());
 }
 
 std::string CoverageMatrix(const std::vector<CheckView>& checks) {
@@ -92,8 +103,11 @@ std::string RenderHtml(const ReportView& view) {
   html += HtmlList("Not checked", view.gaps) + HtmlList("Notes", view.results);
   html += CoverageMatrix(view.checks);
   if (!view.findings.empty()) html += "<h2>Findings</h2>\n";
-  for (size_t i = 0; i < view.findings.size(); ++i) html += FindingSection(view.findings[i], i);
-  return html + HtmlList("Left out", AllLeftOut(view)) + "</html>\n";
+  for (size_t i = 0; i < std::min(view.findings.size(), kPageItemsMax); ++i) {
+    html += FindingSection(view.findings[i], i);
+  }
+  return html + HowManyMore(view.findings.size()) + HtmlList("Left out", AllLeftOut(view)) +
+         "</html>\n";
 }
 
 }  // namespace shardcheck

@@ -9,6 +9,7 @@ namespace {
 
 // GitHub cuts a job's summary off at 1 MiB.
 constexpr size_t kFindingsShownMax = 50;
+constexpr size_t kBulletsShownMax = 1000;
 
 // Markdown lets any ASCII punctuation be escaped.
 std::string EscapeInline(std::string_view text) {
@@ -28,7 +29,12 @@ std::string Fenced(const std::string& text) {
 
 std::string Bullets(std::string_view title, const std::vector<std::string>& items) {
   std::string text = items.empty() ? "" : fmt::format("\n### {}\n\n", title);
-  for (const std::string& item : items) text += "- " + EscapeInline(item) + "\n";
+  for (size_t i = 0; i < std::min(items.size(), kBulletsShownMax); ++i) {
+    text += "- " + EscapeInline(items[i]) + "\n";
+  }
+  if (items.size() > kBulletsShownMax) {
+    text += fmt::format("\nThe JSON report has {} more.\n", items.size() - kBulletsShownMax);
+  }
   return text;
 }
 

@@ -19,7 +19,8 @@ std::string TextAt(const Json& entry, const char* field) {
 
 const Json& ListAt(const Json& entry, const char* field) {
   static const Json empty = Json::array();
-  return entry.contains(field) ? entry[field] : empty;
+  // The report of `diff` has a field "expected" too, for its first checkpoint.
+  return entry.contains(field) && !entry[field].is_object() ? entry[field] : empty;
 }
 
 std::vector<std::string> TextsAt(const Json& entry, const char* field) {
@@ -37,27 +38,6 @@ HeatMap ViewHeat(const Json& heat) {
     throw BadInput("a heat map does not fill its grid");
   }
   return map;
-}
-
-FindingView ViewFinding(const Json& entry, Status status) {
-  FindingView finding{status, "", TextAt(entry, "kind"), TextAt(entry, "file"),
-                      TextAt(entry, "message")};
-  if (finding.kind.empty()) finding.kind = "unexpected pass";
-  std::vector<std::string> names = {TextAt(entry, "subject"), TextAt(entry, "property")};
-  std::erase(names, "");
-  if (names.empty()) names = {QuotedFew(TextsAt(entry, "keys"))};
-  finding.title = Join(names, " · ") + ": " + finding.kind;
-  finding.details = {{"known bug", TextAt(entry, "title")},
-                     {"expected", TextAt(entry, "reason")},
-                     {"case", TextAt(entry, "summary")},
-                     {"ranks", Join(TextsAt(entry, "ranks"), ", ")},
-                     {"passes with", Join(TextsAt(entry, "passes_with"), " · ")},
-                     {"on a CPU", TextAt(entry, "on_cpu")},
-                     {"replay", TextAt(entry, "replay")},
-                     {"repro", TextAt(entry, "repro")}};
-  std::erase_if(finding.details, [](const auto& detail) { return detail.second.empty(); });
-  if (entry.contains("heat")) finding.heat = ViewHeat(entry["heat"]);
-  return finding;
 }
 
 CheckView ViewCheck(const Json& entry) {
@@ -124,11 +104,35 @@ void ViewChecks(const Json& report, ReportView& view) {
 
 }  // namespace
 
-ReportView ViewReport(const std::string& command, const Json& report) {
+FindingView ViewFinding(const Json& entry, Status status) {
+  FindingView finding{status, "", TextAt(entry, "kind"), TextAt(entry, "file"),
+                      TextAt(entry, "message")};
+  if (finding.kind.empty()) finding.kind = "unexpected pass";
+  std::vector<std::string> names = {TextAt(entry, "subject"), TextAt(entry, "property")};
+  std::erase(names, "");
+  if (names.empty()) names = {QuotedFew(TextsAt(entry, "keys"))};
+  finding.title = Join(names, " · ") + ": " + finding.kind;
+  finding.details = {{"known bug", TextAt(entry, "title")},
+                     {"expected", TextAt(entry, "reason")},
+                     {"case", TextAt(entry, "summary")},
+                     {"ranks", Join(TextsAt(entry, "ranks"), ", ")},
+                     {"passes with", Join(TextsAt(entry, "passes_with"), " · ")},
+                     {"on a CPU", TextAt(entry, "on_cpu")},
+                     {"replay", TextAt(entry, "replay")},
+                     {"repro", TextAt(entry, "repro")}};
+  std::erase_if(finding.details, [](const auto& detail) { return detail.second.empty(); });
+  if (entry.contains("heat")) finding.heat = ViewHeat(entry["heat"]);
+  return finding;
+}
+
+ReportView ViewReport(const std::string& command, const Json& report,
+                      std::vector<FindingView> more) {
   ReportView view{command, TextAt(report, "verdict")};
   view.seconds = report.at("seconds");
+  view.counts =
+      Counted(std::ssize(ListAt(report, "findings")) + std::ssize(more), "finding") + ", ";
+  view.findings = std::move(more);
   ViewChecks(report, view);
-  view.counts = Counted(std::ssize(ListAt(report, "findings")), "finding") + ", ";
   view.counts += report.contains("cases")
                      ? Counted(report["cases"].at("compared"), "case") + " compared"
                      : Counted(report.value("tensors", 0), "tensor") + " read";
@@ -145,6 +149,14 @@ ReportView ViewReport(const std::string& command, const Json& report) {
     view.skipped.push_back(TextAt(entry, "key") + ": " + TextAt(entry, "reason"));
   }
   view.results = TextsAt(report, "notes");
+  for (const Json& step : ListAt(report, "steps")) {
+    view.results.push_back(TextAt(step, "name") + (step.contains("problem")
+                                                       ? " is not whole: " + TextAt(step, "problem")
+                                                       : " is whole"));
+  }
+  if (report.value("newest_whole", Json()).is_string()) {
+    view.results.push_back("the newest whole step is " + TextAt(report, "newest_whole"));
+  }
   return view;
 }
 

@@ -75,8 +75,11 @@ struct ReportView {
   std::vector<std::string> results;
 };
 
-// Throws a Json::exception or BadInput if `report` is not one of ours.
-ReportView ViewReport(const std::string& command, const Json& report);
+// Both throw a Json::exception or BadInput if the JSON is not ours. `more` are findings that were
+// viewed one by one, and that `report` does not list.
+FindingView ViewFinding(const Json& entry, FindingView::Status status);
+ReportView ViewReport(const std::string& command, const Json& report,
+                      std::vector<FindingView> more = {});
 
 // What the run skipped, then what each check has to say of its own cases.
 std::vector<std::string> AllLeftOut(const ReportView& view);

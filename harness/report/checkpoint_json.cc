@@ -42,7 +42,7 @@ Json EncodeInspected(const Checkpoint& checkpoint, const Inspection& inspection,
   const StoredTensor* tensor = entry.tensor();
   if (tensor == nullptr) return encoded;
   encoded["dtype"] = tensor->type->name;
-  encoded["shape"] = tensor->values().shape();
+  encoded["shape"] = tensor->shape();
   encoded["layout"] = DescribeSharding(*tensor);
   encoded["shards"] = tensor->values().chunks().size();
   encoded["replicas"] = tensor->copies.size();
@@ -56,12 +56,23 @@ Json EncodeInspected(const Checkpoint& checkpoint, const Inspection& inspection,
   return encoded;
 }
 
+Json EncodeStep(const SavedStep& step) {
+  Json encoded = {{"name", step.name}, {"whole", step.problem.empty()}};
+  if (step.number) encoded["number"] = *step.number;
+  if (!step.problem.empty()) encoded["problem"] = step.problem;
+  return encoded;
+}
+
+Json EncodeLeftOut(const LeftOut& item) { return {{"key", item.key}, {"reason", item.reason}}; }
+
 Json EncodeHead(const CheckpointRun& run) {
   Json head = Json::object();
   head["format"] = kReportFormat;
   head["shardcheck"] = Version();
   head["verdict"] = run.VerdictName();
   head["seconds"] = run.seconds;
+  if (run.shard) head["shard"] = *run.shard;
+  if (!run.result.comparison.empty()) head["comparison"] = run.result.comparison;
   if (!run.error.empty()) head["error"] = run.error;
   for (const CheckpointSummary& input : run.inputs) {
     Json& encoded = head[input.label];
@@ -72,7 +83,15 @@ Json EncodeHead(const CheckpointRun& run) {
     encoded["keys"] = input.keys;
     encoded["notes"] = input.notes;
   }
-  if (!run.output.empty()) head["output"] = run.output;
+  for (const SavedStep& step : run.steps) head["steps"].push_back(EncodeStep(step));
+  if (!run.steps.empty()) {
+    const SavedStep* newest = NewestWhole(run.steps);
+    head["newest_whole"] = newest != nullptr ? Json(newest->name) : Json();
+  }
+  if (!run.output.empty()) {
+    head["output"] = run.output;
+    head["copied"] = run.result.copied;
+  }
   head["tensors"] = run.result.tensors;
   head["values"] = run.result.values;
   head["bytes"] = run.result.bytes;
@@ -95,15 +114,26 @@ std::string CheckpointJson(const CheckpointRun& run) {
   const CheckpointResult& result = run.result;
   list("findings", result.findings.size(),
        [&](size_t i) { return EncodeKeyFinding(result.findings[i]); });
-  list("left_out", result.left_out.size(), [&](size_t i) {
-    return Json{{"key", result.left_out[i].key}, {"reason", result.left_out[i].reason}};
-  });
+  list("left_out", result.left_out.size(),
+       [&](size_t i) { return EncodeLeftOut(result.left_out[i]); });
   if (run.inspected) {
     list("entries", run.inspected->entries.size(),
          [&](size_t i) { return EncodeInspected(*run.inspected, run.inspection, i); });
   }
   text += "\n}\n";
   return text;
+}
+
+ReportView ViewCheckpointRun(const std::string& command, const CheckpointRun& run) {
+  Json head = EncodeHead(run);
+  for (const LeftOut& item : run.result.left_out) head["left_out"].push_back(EncodeLeftOut(item));
+  // As one document, the findings would take several times the memory of their view.
+  std::vector<FindingView> findings;
+  findings.reserve(run.result.findings.size());
+  for (const KeyFinding& finding : run.result.findings) {
+    findings.push_back(ViewFinding(EncodeKeyFinding(finding), FindingView::Status::kFails));
+  }
+  return ViewReport(command, head, std::move(findings));
 }
 
 }  // namespace shardcheck

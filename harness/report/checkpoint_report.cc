@@ -52,8 +52,8 @@ std::string DescribeEntry(const Checkpoint& checkpoint, const Inspection& inspec
     return fmt::format("{:<8} {:<14} damaged", damaged->type->name, Describe(damaged->shape));
   }
   const StoredTensor& tensor = *entry.tensor();
-  std::string text = fmt::format("{:<8} {:<14} {}", tensor.type->name,
-                                 Describe(tensor.values().shape()), DescribeSharding(tensor));
+  std::string text = fmt::format("{:<8} {:<14} {}", tensor.type->name, Describe(tensor.shape()),
+                                 DescribeSharding(tensor));
   if (inspection.ties[index] != index) {
     text += fmt::format("; tied to '{}'", checkpoint.entries[inspection.ties[index]].key);
   }
@@ -96,8 +96,8 @@ std::string RenderKeyFinding(const KeyFinding& finding, bool in_full, bool colou
   if (!finding.ranks.empty()) lines.push_back({"held by", Numbered("rank", finding.ranks)});
   if (finding.keys.size() > 3) lines.push_back({"", ListKeys(finding.keys, in_full)});
   return fmt::format("\n{} {}{}\n{}", Tinted("FAIL", Tint::kRed, colour),
-                     OneLine(finding.keys.front()), finding.keys.size() > 1 ? " and others" : "",
-                     RenderLines(lines));
+                     finding.keys.front().empty() ? "the tensor" : OneLine(finding.keys.front()),
+                     finding.keys.size() > 1 ? " and others" : "", RenderLines(lines));
 }
 
 std::string RenderRemarks(const CheckpointRun& run, bool in_full) {
@@ -108,6 +108,7 @@ std::string RenderRemarks(const CheckpointRun& run, bool in_full) {
     lines.push_back({"not " + run.verb, fmt::format("{}: {}\n{}", Counted(std::ssize(keys), "key"),
                                                     OneLine(reason), ListKeys(keys, in_full))});
   }
+  if (!run.result.copied.empty()) lines.push_back({"copied", ListKeys(run.result.copied, true)});
   for (const std::string& note : run.result.notes) lines.push_back({"note", OneLine(note)});
   return lines.empty() ? "" : "\n" + RenderLines(lines);
 }
@@ -117,7 +118,10 @@ std::string RenderOutcome(const CheckpointRun& run, bool colour) {
   std::string counts =
       fmt::format("{} ({})", Counted(result.tensors, "tensor"), InBinaryUnits(result.bytes));
   if (result.values > 0) counts += " and " + Counted(result.values, "other value");
+  const bool only_steps = !run.steps.empty() && !run.inspected;
+  if (only_steps) counts = Counted(std::ssize(run.steps), "step");
   counts += " " + run.verb;
+  if (run.shard) counts += fmt::format(" as shard {}/{}", run.shard->first, run.shard->second);
   if (!run.output.empty()) counts += fmt::format(" to {} and verified", OneLine(run.output));
   if (!result.findings.empty()) {
     counts = Counted(std::ssize(result.findings), "finding") + ", " + counts;
@@ -131,7 +135,8 @@ std::string RenderOutcome(const CheckpointRun& run, bool colour) {
                     : exit == kExitFinding ? Tint::kRed
                                            : Tint::kYellow;
   std::string word = run.VerdictName();
-  if (exit != kExitUnchecked && run.inspected) word = exit == kExitAgree ? "healthy" : "unhealthy";
+  if (exit != kExitUnchecked && (run.inspected || only_steps))
+    word = exit == kExitAgree ? "healthy" : "unhealthy";
   if (!run.output.empty()) word = "done";
   std::vector<Line> gaps;
   for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", OneLine(gap)});
@@ -153,7 +158,7 @@ CheckpointSummary Summarize(std::string label, const Checkpoint& checkpoint) {
 
 std::vector<std::string> CheckpointRun::Gaps() const {
   if (!error.empty()) return {};
-  if (interrupted) return {"the command was interrupted"};
+  if (!obstacle.empty()) return {obstacle};
   std::vector<std::string> blocking;
   for (const LeftOut& item : result.left_out) {
     if (item.blocks) blocking.push_back(item.key);
@@ -161,7 +166,10 @@ std::vector<std::string> CheckpointRun::Gaps() const {
   if (!blocking.empty()) {
     return {fmt::format("{} could not be read; --exclude leaves keys out", QuotedFew(blocking))};
   }
-  if (result.tensors + result.values == 0 && result.findings.empty())
+  if (!result.findings.empty()) return {};
+  if (!result.has_tensor_values) return {"no tensor with values was " + verb};
+  // There may be more runners than tensors.
+  if (result.tensors + result.values == 0 && !shard && steps.empty())
     return {"nothing was " + verb};
   return {};
 }
@@ -176,8 +184,27 @@ std::string CheckpointRun::VerdictName() const {
   return Exit() == kExitAgree ? "agree" : Exit() == kExitFinding ? "disagree" : "unchecked";
 }
 
+std::string RenderSteps(const CheckpointRun& run) {
+  if (run.steps.empty()) return {};
+  size_t width = 0;
+  for (const SavedStep& step : run.steps) width = std::max(width, step.name.size());
+  std::vector<std::string> rows;
+  for (const SavedStep& step : run.steps) {
+    const std::string state = step.problem.empty() ? fmt::format("whole: {}, {}", step.format,
+                                                                 Counted(step.tensors, "tensor"))
+                                                   : "not whole: " + OneLine(step.problem);
+    rows.push_back(fmt::format("{:<{}}  {}", OneLine(step.name), width, state));
+  }
+  const SavedStep* newest = NewestWhole(run.steps);
+  return RenderLines(
+      {{"steps", Join(rows, "\n")},
+       {"newest whole",
+        newest ? OneLine((fs::path(run.run_folder) / newest->name).string()) : "none"},
+       {"note", "steps are judged by their files and keys; inspect one to check its values"}});
+}
+
 std::string RenderCheckpointRun(const CheckpointRun& run, bool in_full, bool colour) {
-  std::string text = RenderInputs(run.inputs);
+  std::string text = RenderSteps(run) + RenderInputs(run.inputs);
   if (run.inspected) text += RenderEntries(*run.inspected, run.inspection);
   const std::deque<KeyFinding>& findings = run.result.findings;
   const size_t shown = in_full ? findings.size() : std::min(findings.size(), kShownFindingsMax);

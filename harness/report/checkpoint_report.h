@@ -6,6 +6,8 @@
 
 #include "harness/checkpoints/inspect.h"
 #include "harness/checkpoints/result.h"
+#include "harness/checkpoints/run_folder.h"
+#include "harness/render/view.h"
 #include "harness/report/run_result.h"
 
 namespace shardcheck {
@@ -34,11 +36,17 @@ struct CheckpointRun {
   // For `inspect`.
   std::optional<Checkpoint> inspected;
   Inspection inspection;
+  // For `inspect` of a run's folder.
+  std::string run_folder;
+  std::vector<SavedStep> steps;
+  // For `diff --shard K/N`.
+  std::optional<std::pair<int, int>> shard;
   // For `consolidate`, once it is there.
   std::string output;
   // Bad input that ended the command, or empty.
   std::string error;
-  bool interrupted = false;
+  // What else ended it, such as an interrupt or a lack of memory, or empty.
+  std::string obstacle;
   double seconds = 0;
 
   // Every reason why a run without findings is not a pass.
@@ -52,5 +60,11 @@ std::string RenderCheckpointRun(const CheckpointRun& run, bool in_full, bool col
 
 // One item of a list to a line. It is never a document in memory, since it may list a million keys.
 std::string CheckpointJson(const CheckpointRun& run);
+
+// What ViewReport gives for that JSON.
+ReportView ViewCheckpointRun(const std::string& command, const CheckpointRun& run);
+
+// The part of a rendering that lists a run's steps.
+std::string RenderSteps(const CheckpointRun& run);
 
 }  // namespace shardcheck

@@ -1,0 +1,230 @@
+#include "harness/checkpoints/run_folder.h"
+
+#include <map>
+#include <set>
+
+#include "harness/base/interrupt.h"
+#include "harness/base/text.h"
+#include "harness/checkpoints/selection.h"
+#include "harness/formats/bounds.h"
+#include "harness/formats/listing.h"
+#include "harness/formats/name_words.h"
+#include "harness/formats/sniff.h"
+#include "harness/formats/torch_file.h"
+
+namespace shardcheck {
+namespace {
+
+using NameCounts = std::map<std::string, int>;
+
+std::vector<SavedStep> FindSteps(const fs::path& folder, const Names& choices) {
+  const Listing listing = List(folder);
+  std::map<std::string, int> patterns;
+  for (const std::string& name : choices) ++patterns[WithoutNumbers(name)];
+  const auto is_numbered_alike = [&](const std::string& name) {
+    const auto pattern = patterns.find(WithoutNumbers(name));
+    return pattern != patterns.end() && pattern->second > 1 && StepNumber(name) &&
+           name.find("world_size") == std::string::npos && !name.starts_with("snapshots/");
+  };
+  std::set<std::string> names;
+  for (const std::string& name : choices) {
+    if (SuggestsStep(name) || is_numbered_alike(name)) names.insert(name);
+  }
+  for (const std::string& name : listing.folders) {
+    if (NamesStep(name) || is_numbered_alike(name)) names.insert(name);
+  }
+  for (const std::string& name : listing.Where(NamesStep)) {
+    if (!HasWord(name, {"rank", "of"}) && IsDataFile(folder / name)) names.insert(name);
+  }
+  std::vector<SavedStep> steps;
+  for (std::string name : names) {
+    // In a pattern of ranks' files, the numbers that follow the step's count the ranks.
+    const std::optional<int64_t> number = StepNumber(name.substr(0, name.find('*')));
+    steps.push_back({name, number ? number : StepNumber(name)});
+  }
+  std::stable_sort(steps.begin(), steps.end(), [](const SavedStep& a, const SavedStep& b) {
+    return a.number.value_or(INT64_MAX) < b.number.value_or(INT64_MAX);
+  });
+  return steps;
+}
+
+// Adds the paths of the files in and below `folder`, from `root`.
+void CollectFiles(const fs::path& root, const fs::path& folder, int depth_left, Names& files) {
+  const Listing listing = List(root / folder);
+  for (const std::string& name : listing.files) files.push_back(folder / name);
+  for (const std::string& name : listing.folders) {
+    if (depth_left > 0) CollectFiles(root, folder / name, depth_left - 1, files);
+  }
+}
+
+// For a file that opening the step passed over, such as an optimizer's.
+void RequireWholeFile(const fs::path& path, const ReadOptions& options) {
+  const fs::path folder = path.parent_path();
+  std::error_code error;
+  if (path.filename() == ".metadata") {
+    RequireIntact(OpenCheckpoint(folder / ".metadata", options));
+  } else if (path.extension() == ".distcp") {
+    const std::string name = path.filename();
+    const bool has_own =
+        fs::exists(folder / (name.substr(0, name.rfind('_')) + ".metadata"), error);
+    if (!has_own) OpenPart(folder / ".metadata");
+  } else if (path.extension() == ".json") {
+    // Python writes NaN into JSON, so only its end is looked at.
+    const std::string tail = ReadTail(path, 64);
+    const size_t last = tail.find_last_not_of(" \t\r\n");
+    const bool is_state = NamesTrainerState(path.stem().string()) || path.stem() == "config";
+    if (is_state && (last == std::string::npos || (tail[last] != '}' && tail[last] != ']'))) {
+      throw BadFile(path, tail.empty() ? "it is empty" : "it is cut short");
+    }
+  } else if (IsDataFile(path)) {
+    const FileRange range = OpenPart(path);
+    const Container container = Sniff(range);
+    if (container == Container::kZip) {
+      Naming(path, [&] { const ZipReader zip(range); });
+    } else if (container == Container::kLegacyTorch) {
+      Naming(path, [&] { const TorchFile file(range); });
+    } else if (container != Container::kPickle && path.filename().string().find("shard-") != 0) {
+      OpenCheckpoint(path, options);
+    }
+  }
+}
+
+// Some steps are evaluated or published, and others are not.
+bool IsIncidental(const fs::path& file) {
+  static const std::set<fs::path> extensions = {".csv", ".jsonl", ".log", ".md", ".out", ".png"};
+  return extensions.contains(file.extension()) ||
+         HasWord(file.string(), {"eval", "events", "log", "logs", "metrics", "results"});
+}
+
+// What a step is compared with its siblings by.
+struct StepContents {
+  // With the step's own number left out of their names.
+  std::set<std::string> files;
+  // The keys of the tensors of floats.
+  std::set<std::string> tensors;
+};
+
+// Throws BadInput if the step is not whole by its own files.
+StepContents OpenStep(const fs::path& folder, SavedStep& step) {
+  const fs::path path = folder / step.name;
+  if (HasWord(step.name, {"tmp", "partial", "incomplete"})) {
+    throw BadInput("its name says that its save did not finish");
+  }
+  const Checkpoint checkpoint = OpenCheckpoint(path, {});
+  step.format = checkpoint.format;
+  StepContents contents;
+  for (const Entry& entry : checkpoint.entries) {
+    if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
+      throw BadInput(fmt::format("'{}': {}", entry.key, damaged->problem));
+    }
+    const StoredTensor* tensor = entry.tensor();
+    step.tensors += tensor != nullptr ? 1 : 0;
+    // A data loader's integers come and go with its position.
+    if (tensor == nullptr || Info(tensor->type->dtype).mantissa_bits == 0 ||
+        entry.standing == Standing::kBookkeeping) {
+      continue;
+    }
+    contents.tensors.insert(entry.key);
+  }
+  Names files;
+  if (std::error_code error; fs::is_directory(path, error)) {
+    CollectFiles(path, {}, kFolderDepthMax, files);
+  }
+  const std::set<fs::path> read(checkpoint.files.begin(), checkpoint.files.end());
+  for (const std::string& file : files) {
+    if (!read.contains(path / file)) RequireWholeFile(path / file, {});
+    // What was read accounts for itself, in however many files its world saved it.
+    const bool is_counted = file.ends_with(".distcp") || HasWord(file, {"of", "world"}) ||
+                            checkpoint.format.starts_with("deepspeed");
+    if (IsIncidental(file) ||
+        (is_counted && checkpoint.format != "dcp-safetensors" && read.contains(path / file))) {
+      continue;
+    }
+    std::string name = file;
+    if (const fs::path top = *fs::path(file).begin(); SuggestsStep(top.string())) {
+      name = WithoutNumbers(top.string()) + file.substr(top.string().size());
+    }
+    contents.files.insert(std::move(name));
+  }
+  return contents;
+}
+
+std::string WithoutFolder(std::string text, const fs::path& step) {
+  for (const std::string& start : {(step / "").string(), step.string() + ": "}) {
+    for (size_t at = 0; (at = text.find(start)) != std::string::npos;) text.erase(at, start.size());
+  }
+  return text;
+}
+
+// Holds the files of each step that is still whole to those of the others.
+void CompareFiles(const std::vector<std::set<std::string>>& files, std::vector<SavedStep>& steps) {
+  NameCounts holders;
+  int opened = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    opened += steps[i].problem.empty() ? 1 : 0;
+    for (const std::string& name : files[i]) ++holders[name];
+  }
+  std::set<std::string> earlier;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    Names lacking;
+    for (const auto& [name, count] : holders) {
+      const fs::path path(name);
+      const bool is_state =
+          NamesTrainerState(path.stem().string()) || NamesTrainerState(path.begin()->string());
+      if (!files[i].contains(name) &&
+          (2 * count > opened - 1 || (is_state && earlier.contains(name)))) {
+        lacking.push_back(name);
+      }
+    }
+    if (steps[i].problem.empty() && !lacking.empty()) {
+      steps[i].problem = fmt::format("it lacks {}, which other steps have", QuotedFew(lacking));
+    }
+    earlier.insert(files[i].begin(), files[i].end());
+  }
+}
+
+}  // namespace
+
+std::vector<SavedStep> SurveySteps(const fs::path& folder, const Names& choices,
+                                   const OnProgress& progress) {
+  std::vector<SavedStep> steps = FindSteps(folder, choices);
+  std::vector<std::set<std::string>> files(steps.size());
+  std::vector<std::string> lost_tensors(steps.size());
+  NameCounts tensors;
+  int opened = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    ThrowIfInterrupted();
+    if (progress) progress("opening steps", static_cast<int64_t>(i), std::ssize(steps));
+    try {
+      const StepContents contents = OpenStep(folder, steps[i]);
+      files[i] = contents.files;
+      Names lacking;
+      for (const auto& [key, count] : tensors) {
+        if (2 * count > opened && !contents.tensors.contains(key)) lacking.push_back(key);
+      }
+      if (!lacking.empty()) {
+        lost_tensors[i] =
+            fmt::format("it lacks the {} {}, which earlier steps have",
+                        lacking.size() == 1 ? "tensor" : "tensors", QuotedFew(lacking));
+      }
+      for (const std::string& key : contents.tensors) ++tensors[key];
+      ++opened;
+    } catch (const BadInput& error) {
+      steps[i].problem = WithoutFolder(error.what(), folder / steps[i].name);
+    }
+  }
+  CompareFiles(files, steps);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].problem.empty()) steps[i].problem = lost_tensors[i];
+  }
+  return steps;
+}
+
+const SavedStep* NewestWhole(const std::vector<SavedStep>& steps) {
+  const auto newest = std::find_if(steps.rbegin(), steps.rend(), [](const SavedStep& step) {
+    return step.number && step.problem.empty();
+  });
+  return newest == steps.rend() ? nullptr : &*newest;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,120 @@
+#include "harness/cli/report_paths.h"
+
+#include "harness/checkpoints/companions.h"
+#include "harness/formats/listing.h"
+#include "harness/formats/sniff.h"
+#include "harness/gate/named_target.h"
+#include "harness/gate/suite.h"
+
+namespace shardcheck {
+namespace {
+
+// The files and folders that the options name as inputs.
+std::vector<fs::path> InputsOf(const Options& options) {
+  const CheckpointOptions& checkpoint = options.checkpoint;
+  Names inputs = {options.case_file, options.golden_dir, options.known,
+                  options.baseline,  options.python,     checkpoint.config};
+  inputs.insert(inputs.end(), options.bisect.pythons.begin(), options.bisect.pythons.end());
+  Names targets = options.targets;
+  targets.insert(targets.end(), {checkpoint.expected, checkpoint.actual});
+  for (const std::string& target : options.targets) {
+    if (options.command != Command::kRun || !target.ends_with(".toml")) continue;
+    try {
+      for (const SuiteCheck& check : ReadSuite(target).checks) {
+        targets.insert(targets.end(), check.subjects.begin(), check.subjects.end());
+        inputs.insert(inputs.end(), {check.goldens, check.known, check.saved});
+      }
+    } catch (const BadInput&) {
+      continue;  // The run says so, in its report.
+    }
+  }
+  for (const std::string& target : targets) {
+    const std::string source = SplitTarget(target).source;
+    inputs.insert(inputs.end(), {target, source.starts_with("hf:") ? source.substr(3) : source});
+  }
+  std::erase(inputs, "");
+  return {inputs.begin(), inputs.end()};
+}
+
+// What an existing file is, if some command would read it. Otherwise empty.
+std::string_view KindOfInput(const fs::path& path, const std::string& start) {
+  if (path.extension() == ".py") return "Python file";
+  if (path.extension() == ".toml") return "TOML file";
+  if (start.starts_with("\177ELF") || start.starts_with("#!")) return "program";
+  const Container container = Sniff(OpenRange(path));
+  if (container == Container::kEmpty) return {};
+  if (IsDataFile(path) || (container != Container::kJson && container != Container::kUnknown) ||
+      path.filename().string().ends_with(".index.json")) {
+    return "checkpoint";
+  }
+  const auto has = [&](const char* text) { return start.find(text) != std::string::npos; };
+  if (container == Container::kJson && has("\"format\"") && !has("\"verdict\"")) {
+    return "saved case or golden manifest";
+  }
+  return IsCompanionName(path.filename()) ? "model's file" : "";
+}
+
+// Every form of report has its verdict, or our name, near its start.
+bool StartsAsReport(const std::string& start) {
+  return start.empty() || start.starts_with("<!doctype html>") ||
+         start.find("\"verdict\"") != std::string::npos ||
+         start.find("shardcheck ") != std::string::npos;
+}
+
+fs::path Unlinked(const fs::path& path) {
+  std::error_code error;
+  return fs::weakly_canonical(fs::absolute(path, error) / "", error).parent_path();
+}
+
+bool LiesIn(const fs::path& path, const fs::path& folder) {
+  // The file itself may be a link out of the folder, as in a hub cache.
+  const fs::path inner = Unlinked(fs::absolute(path).parent_path());
+  const fs::path outer = Unlinked(folder);
+  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+}
+
+void RequireNoInput(const Options& options, const fs::path& report) {
+  const auto refuse = [&](std::string_view what) {
+    return BadInput(
+        fmt::format("a report would replace the {} {}; give the report a path of its own", what,
+                    report.string()));
+  };
+  std::error_code error;
+  if (const fs::path out = options.checkpoint.out; !out.empty()) {
+    const std::string name = report.filename();
+    const bool is_written =
+        IsCompanionName(name) || name.starts_with("model") || name.ends_with(".py");
+    if (Unlinked(report) == Unlinked(out) || (is_written && LiesIn(report, out))) {
+      throw refuse("output");
+    }
+  }
+  if (report.string().starts_with("/dev/std") || !fs::is_regular_file(report, error)) return;
+  const FileRange range = OpenRange(report);
+  const std::string start = range.Read(0, std::min<int64_t>(range.size, 1024), "its start");
+  if (const std::string_view kind = KindOfInput(report, start); !kind.empty()) throw refuse(kind);
+  if (options.command == Command::kMerge && start.find("\"shard\"") != std::string::npos) {
+    throw refuse("shard's report");
+  }
+  for (const fs::path& input : InputsOf(options)) {
+    if (fs::equivalent(input, report, error) ||
+        (fs::is_directory(input, error) && LiesIn(report, input) && !StartsAsReport(start))) {
+      throw refuse("input");
+    }
+  }
+}
+
+}  // namespace
+
+void RequireReportPaths(const Options& options) {
+  std::set<fs::path> seen;
+  for (const std::string& path : {options.json, options.junit, options.html, options.markdown}) {
+    if (path.empty()) continue;
+    RequireWritable(path);
+    RequireNoInput(options, path);
+    if (!seen.insert(fs::absolute(path).lexically_normal()).second && !path.starts_with("/dev/")) {
+      throw BadInput(fmt::format("two reports would both be written to {}", path));
+    }
+  }
+}
+
+}  // namespace shardcheck
