@@ -65,6 +65,90 @@ def test_a_folder_gets_an_index_and_the_configuration_and_keeps_other_files(tmp_
     assert (out / "notes/mine.txt").read_text() == "kept"
 
 
+def mode_of(path):
+    return path.stat().st_mode & 0o777
+
+
+def test_copies_a_models_own_files_and_the_code_that_it_names(tmp_path):
+    source, out = shutil.copytree(SOURCE, tmp_path / "model"), tmp_path / "out"
+    own = {
+        "config.json": '{"limit": Infinity, "auto_map": {"AutoModel": "modeling_x.X", '
+        '"AutoConfig": "org/repo--far.Far", "AutoModelForX": "absent.X"}}',
+        "tokenizer_config.json": '{"auto_map": {"AutoTokenizer": ["tokens_x.Slow", null]}}',
+        "tokenizer.json": "{}",
+        "additional_chat_templates/tools.jinja": "",
+        "modeling_x.py": "import far\nfrom .layers import Block  # not notes\nfrom . import ops\n",
+        "layers.py": "from .modeling_x import X\n",
+        "ops.py": "",
+        "tokens_x.py": "",
+    }
+    others = ["hf_token", ".token", "tokenized.arrow", "wandb_config.json", "far.py", "notes.py"]
+    for name, text in {**own, **dict.fromkeys(others, "private")}.items():
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_text(text)
+    outcome = shardcheck("consolidate", source, out)
+    copied = {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
+    assert copied.pop("model.safetensors")
+    assert {name: path.read_text() for name, path in copied.items()} == own
+    assert outcome.report["copied"] == sorted(own)
+    assert all(name in outcome.stdout for name in [*own, "absent.py"])
+
+
+def test_widens_no_mode(tmp_path):
+    source, out = shutil.copytree(SOURCE, tmp_path / "model"), tmp_path / "out"
+    for name, mode in {"config.json": 0o644, "tokenizer.json": 0o600}.items():
+        (source / name).write_text("{}")
+        (source / name).chmod(mode)
+    next(source.glob("*.safetensors")).chmod(0o640)
+    for path in [*source.glob("*.index.json"), *list(source.glob("*.safetensors"))[1:]]:
+        path.chmod(0o644)
+    source.chmod(0o750)
+    assert shardcheck("consolidate", source, out, umask=0o022).code == 0
+    modes = {path.name: mode_of(path) for path in [out, *out.iterdir()]}
+    assert modes == {
+        "out": 0o750,
+        "config.json": 0o644,
+        "tokenizer.json": 0o600,
+        "model.safetensors": 0o640,
+    }
+    for path, mode in (out, 0o700), (out / "config.json", 0o600):
+        path.chmod(mode)
+    assert shardcheck("consolidate", source, out, "--overwrite", umask=0o022).code == 0
+    assert (mode_of(out), mode_of(out / "config.json")) == (0o700, 0o600)
+
+
+def test_writes_into_the_folder_that_exists(tmp_path):
+    (tmp_path / "lost+found").mkdir()
+    inode = tmp_path.stat().st_ino
+    assert shardcheck("consolidate", SOURCE, ".", cwd=tmp_path).code == 0
+    shutil.copytree(SAMPLES / "dcp/ckpt", tmp_path / "step-1")
+    assert shardcheck("consolidate", "step-1", ".", "--overwrite", cwd=tmp_path).code == 0
+    assert tmp_path.stat().st_ino == inode
+    assert sorted(os.listdir(tmp_path)) == ["lost+found", "model.safetensors", "step-1"]
+    assert shardcheck("diff", tmp_path / "model.safetensors", tmp_path / "step-1").code == 0
+
+
+def test_writes_into_a_mount_point(tmp_path):
+    script = 'mount -t tmpfs none "$1" && "$0" consolidate "$2" "$1" && "$0" diff "$2" "$1"'
+    alone = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*alone, "true"]).returncode != 0:
+        pytest.skip("this user cannot have mounts of its own")
+    done = subprocess.run([*alone, "sh", "-c", script, SHARDCHECK, tmp_path, SOURCE])
+    assert done.returncode == 0
+
+
+def test_a_failure_to_publish_leaves_the_folder_as_it_was(tmp_path):
+    source, out = shutil.copytree(SOURCE, tmp_path / "model"), tmp_path / "out"
+    (source / "config.json").write_text("{}")
+    assert shardcheck("consolidate", source, out).code == 0
+    (source / "additional_chat_templates").mkdir()
+    (source / "additional_chat_templates/tools.jinja").write_text("")
+    (out / "additional_chat_templates").write_text("a file, where a folder must go")
+    before = contents(out)
+    shardcheck("consolidate", source, out, "--overwrite").refuses("tools.jinja")
+    assert contents(out) == before
+
+
 def test_takes_wrappers_out_of_keys(tmp_path):
     keys = ["_orig_mod.a._checkpoint_wrapped_module.w", "_orig_mod.module.w"]
     source = write_arrays(tmp_path / "in", dict.fromkeys(keys, np.ones(2)))

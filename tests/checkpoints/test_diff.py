@@ -63,6 +63,11 @@ CAUSES = {
         W[:7].reshape(50, 70),
         np.roll(W[:7], 1, 0).reshape(50, 70),
     ),
+    "repeated 3 times along dimension 0, as joining one replica": (W, np.tile(W, (3, 1))),
+    "repeated 2 times along dimension 1": (W, np.tile(W, (1, 2))),
+    "repeated 4 times along dimension 0": (W, np.stack([W] * 4)),
+    "repeated 2 times along dimension 0 in EXPECTED": (np.tile(W, (2, 1)), W),
+    "first of 4 shards of dimension 0 repeated 4 times": (W, np.tile(W[:150], (4, 1))),
     "transposed": (SQUARE, SQUARE.T),
     "of the transposed": (W, W.T),
     "rounded through bfloat16": (W, through_bfloat16(W)),
@@ -92,6 +97,43 @@ def test_names_a_cause_that_it_proves(diff, cause):
 @pytest.mark.parametrize("near", [np.roll(W, 300, 0), through_bfloat16(W), W * 2, W * 0, OTHER])
 def test_names_no_cause_that_one_last_value_breaks(diff, near):
     assert "cause" not in diff(W, changed(near, (-1, -1), 77)).only_finding()
+
+
+def rejoined(arrays, world):
+    """Flattens, pads and cuts as ZeRO does, then joins the ranks as their names sort."""
+    flat = np.concatenate([array.reshape(-1) for array in arrays.values()])
+    parts = np.split(np.pad(flat, (0, -flat.size % world)), world)
+    order = sorted(range(world), key=str) if world > 10 else [1, 0, *range(2, world)]
+    flat = np.concatenate([parts[rank] for rank in order])
+    ends = np.cumsum([array.size for array in arrays.values()])
+    pieces = zip(arrays.items(), np.split(flat, ends))
+    return {key: piece.reshape(array.shape) for (key, array), piece in pieces}
+
+
+@pytest.mark.parametrize(
+    "shapes, world, dtype",
+    [
+        ([(7, 5), (7,), (5, 7), (5,)], 2, np.float32),
+        ([(37, 11)], 12, np.float32),
+        ([(301, 203), (301,), (203, 301), (203,)], 12, np.float16),
+        ([(1001, 1003), (1001,), (1003, 1001), (1003,)], 3, np.float32),
+    ],
+)
+def test_explains_flat_partitions_joined_in_the_wrong_order(diff, shapes, world, dtype):
+    arrays = {
+        f"p{i}": RANDOM.standard_normal(shape).astype(dtype) for i, shape in enumerate(shapes)
+    }
+    wrong = rejoined(arrays, world)
+    findings = diff(arrays, wrong).report["findings"]
+    assert findings and all("joined in the wrong order" in f["cause"] for f in findings), findings
+    wrong["p0"] = changed(wrong["p0"], (-1, -1), 77)
+    assert "cause" not in diff(arrays, wrong).report["findings"][0]
+
+
+def test_finds_moved_rows_among_many(diff):
+    tall = RANDOM.standard_normal((4096, 256), dtype=np.float32)
+    assert "(permuted)" in diff(tall, RANDOM.permutation(tall)).only_finding()["cause"]
+    assert "but holds rows" in diff(tall, tall[np.full(4096, 7)]).only_finding()["cause"]
 
 
 def test_values_under_renamed_keys_are_still_compared(diff):
@@ -128,7 +170,7 @@ def test_filters_and_rename_rules(diff):
 
 
 def test_an_unknown_dtype_is_listed_and_is_no_pass(tmp_path):
-    path = write_safetensors(tmp_path / "f", {"w": ("F32", [], b"1234"), "q": ("F6", [4], b"abc")})
+    path = write_safetensors(tmp_path / "f", {"w": ("F32", [], b"1234"), "q": ("F5", [4], b"abc")})
     outcome = shardcheck("diff", path, path)
     assert (outcome.code, outcome.report["left_out"][0]["key"]) == (3, "q")
     assert shardcheck("diff", path, path, "--exclude", "q").code == 0
@@ -148,7 +190,7 @@ def test_names_the_ranks_that_hold_the_wrong_tiles(tmp_path, name):
 def test_other_values_compare_equal_across_formats_and_protocols():
     for name in ("save-protocol5", "save-legacy"):
         outcome = shardcheck("diff", SAMPLES / "save-zip/model.pt", SAMPLES / name / "model.pt")
-        assert (outcome.code, outcome.report["values"]) == (0, 5), outcome
+        assert (outcome.code, outcome.report["values"]) == (0, 4), outcome
     outcome = shardcheck("diff", SAMPLES / "dcp/ckpt", SAMPLES / "ranks-dtensor/ckpt")
     assert (outcome.code, outcome.report["values"]) == (0, 1)
 
@@ -184,7 +226,11 @@ def test_a_terminal_gets_a_progress_bar():
     assert b"% comparing" in os.read(ours, 4096)
 
 
-@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("deepspeed-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder",
+    [path.parent for path in sorted(SAMPLES.glob("*/moments.*"))],
+    ids=lambda path: path.name,
+)
 def test_zeros_moments_are_those_that_deepspeed_gathers(folder):
     moments = folder / "moments.safetensors"
     outcome = shardcheck("diff", moments, f"{folder}/ckpt::deepspeed.optimizer")

@@ -93,7 +93,9 @@ def test_shards_that_leave_a_hole(copy, tmp_path):
 def test_files_from_two_saves(copy, name, source, target):
     folder = copy(f"{name}/ckpt")
     shutil.copyfile(next(SAMPLES.glob(source)), folder / target)
-    shardcheck("diff", folder, folder).refuses(os.path.basename(target), "save")
+    # A series of files is named by a pattern.
+    named = os.path.basename(target).replace("size_2_rank_0", "size_2_rank_*")
+    shardcheck("diff", folder, folder).refuses(named, "save")
 
 
 def test_ranks_at_different_steps(copy):
@@ -114,10 +116,12 @@ def test_a_folder_of_several_steps(copy, tmp_path):
     copy("dcp/ckpt", "run/step-1")
     assert "only subfolder" in shardcheck("inspect", tmp_path / "run").stdout
     copy("dcp/ckpt", "run/step-2")
-    shardcheck("inspect", tmp_path / "run").refuses("several steps", "step-1", "step-2")
+    run = tmp_path / "run"
+    shardcheck("diff", run, run).refuses("several steps", "step-1", f"such as {run}/step-2")
+    shutil.rmtree(run)
     for step in (1, 2):
         shutil.copyfile(SAMPLES / "save-zip/model.pt", tmp_path / f"step-{step}.pt")
-    shardcheck("inspect", tmp_path).refuses("several steps", "step-1.pt", "step-2.pt")
+    shardcheck("diff", tmp_path, tmp_path).refuses("several steps", "step-1.pt", "step-2.pt")
 
 
 def test_one_ranks_file_is_not_a_checkpoint():
@@ -166,7 +170,6 @@ def test_a_loose_file_does_not_hide_subfolders(copy, tmp_path, loose, inside):
     copy("dcp/ckpt", inside)
     shutil.copyfile(SAMPLES / "save-zip/model.pt", tmp_path / loose)
     shardcheck("diff", tmp_path, tmp_path).refuses("'step-1'", loose)
-    shardcheck("inspect", tmp_path).refuses("'step-1'", loose)
 
 
 @pytest.mark.parametrize(
@@ -175,10 +178,13 @@ def test_a_loose_file_does_not_hide_subfolders(copy, tmp_path, loose, inside):
 def test_subfolders_beside_a_model_are_named(copy, name):
     folder = copy(name)
     copy("dcp/ckpt", "ckpt/checkpoint-5")
+    copy("dcp/ckpt", "ckpt/checkpoints/checkpoint_0")
     (folder / "logs").mkdir()
     outcome = shardcheck("diff", folder, folder)
     assert outcome.code == 0
-    assert "subfolders not read: 'checkpoint-5'" in outcome.report["actual"]["notes"]
+    assert (
+        "other steps, not read: 'checkpoint-5', 'checkpoints'" in outcome.report["actual"]["notes"]
+    )
 
 
 def test_a_dcp_without_collectives_that_lost_its_last_rank(copy):

@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import re
 import shutil
 
 import pytest
@@ -10,6 +11,13 @@ from checking import SAMPLES, read_safetensors, shardcheck, write_safetensors
 
 ROOT = pathlib.Path(os.environ.get("SHARDCHECK_SAMPLES", SAMPLES))
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+DATA = re.compile(
+    r"\.(safetensors|pth?|bin|pkl|gguf|distcp|metadata|index\.json)$|^iter.*/metadata"
+)
+BESIDE = re.compile(
+    r"^(optim|extra_state|scheduler|rng_state|random_states|training_args|recipe_state)"
+    r"|\.fp16\.|/step\.pt$"
+)
 DAMAGE = {
     "cut": lambda content: content[: len(content) // 2],
     "cut by a byte": lambda content: content[:-1],
@@ -21,6 +29,7 @@ DAMAGE = {
 class Sample:
     def __init__(self, folder):
         case = json.loads((folder / "case.json").read_text())
+        self.name = folder.name
         self.path = folder / case["path"]
         self.expected = folder / "expected.safetensors"
         select = f"::{case['select'][:-1]}" if case["select"] else ""
@@ -30,21 +39,28 @@ class Sample:
         return shardcheck("diff", self.expected, *self.arguments)
 
     def files(self):
-        """Those that hold the tensors, or say where they are."""
+        """Those that hold the expected tensors, or say where they are."""
         if self.path.is_file():
             return [self.path]
-        beside = ("optim_", "extra_state_", "README")
+        paths = [path for path in sorted(self.path.rglob("*")) if path.is_file()]
+        names = {path: str(path.relative_to(self.path)) for path in paths}
         return [
-            path
-            for path in sorted(self.path.rglob("*"))
-            if path.is_file() and not path.name.startswith(beside)
-            if not path.name.endswith(("config.json", "latest"))
+            path for path in paths if DATA.search(names[path]) and not BESIDE.search(names[path])
         ]
+
+    def keyed(self, tensors):
+        """A .npy file's one array has no key."""
+        return {"": tensors["weight"]} if self.path.suffix == ".npy" else tensors
+
+    def format(self):
+        return shardcheck("inspect", self.path, "--quick").report["checkpoint"]["format"]
 
 
 @pytest.fixture(params=sorted(path.parent.name for path in ROOT.glob("*/case.json")))
 def sample(request, tmp_path):
-    copy = shutil.copytree(ROOT / request.param, tmp_path / "sample", copy_function=shutil.copyfile)
+    copy = shutil.copytree(
+        ROOT / request.param, tmp_path / request.param, copy_function=shutil.copyfile
+    )
     for folder in [copy, *(path for path in copy.rglob("*") if path.is_dir())]:
         folder.chmod(0o755)
     return Sample(copy)
@@ -73,7 +89,9 @@ def test_a_flipped_bit_in_each_expected_tensor_is_found(sample):
 
 def test_a_flipped_bit_in_a_file_is_found_and_the_file_named(sample):
     stored = {path: path.read_bytes() for path in sample.files()}
-    if any(b"stream.zstd" in content for content in stored.values()):
+    # This one repeats rank 0's values.
+    stored = {path: data for path, data in stored.items() if path.name != "optimizer_state.pt"}
+    if "compressed" in sample.name or "zstd" in sample.name:
         pytest.skip("its values are compressed")
     for key, (_, _, content) in read_safetensors(sample.expected).items():
         holders = [path for path in stored for _ in range(stored[path].count(content[:8]))]
@@ -83,7 +101,8 @@ def test_a_flipped_bit_in_a_file_is_found_and_the_file_named(sample):
         changed[changed.index(content[:8])] ^= 1
         holders[0].write_bytes(changed)
         (finding,) = [f for f in sample.diff().report["findings"] if f["keys"] == [key]]
-        assert finding["actual_file"] == str(holders[0])
+        # A flattened tensor is known only by its folder.
+        assert finding["actual_file"] in (str(holders[0]), str(holders[0].parent))
         return
     pytest.fail("no tensor's bytes were found in exactly one place")
 
@@ -92,26 +111,34 @@ def test_a_flipped_bit_in_a_file_is_found_and_the_file_named(sample):
 def test_consolidates_to_its_expected_tensors(sample, tmp_path, name):
     out = tmp_path / name
     outcome = shardcheck("consolidate", sample.arguments[0], out, *sample.arguments[1:])
+    if sample.format() == "megatron-ranks":
+        outcome.refuses("mp_rank_00", "cannot be joined")
+        return
     assert outcome.code == 0, outcome
     assert shardcheck("diff", sample.expected, out).code == 0
     assert shardcheck("diff", out, *sample.arguments).code == 0
     if name != "out.pt":
         written = out / "model.safetensors" if out.is_dir() else out
-        assert read_safetensors(written) == read_safetensors(sample.expected)
+        expected = read_safetensors(sample.expected)
+        assert read_safetensors(written) == sample.keyed(expected)
 
 
 def test_inspect_lists_its_tensors(sample):
     report = shardcheck("inspect", *sample.arguments).report
     shapes = {entry["key"]: entry.get("shape") for entry in report["entries"]}
-    for key, (_, shape, _) in read_safetensors(sample.expected).items():
-        assert shapes[key] == shape
+    for key, (dtype, shape, _) in sample.keyed(read_safetensors(sample.expected)).items():
+        # torch counts 4-bit floats in pairs.
+        assert shapes[key] == ([*shape[:-1], shape[-1] // 2] if dtype == "F4" else shape)
     assert all("NaN" in finding["message"] for finding in report["findings"])
 
 
 def test_a_damaged_file_is_refused_by_name(sample):
     for path in sample.files():
         content = path.read_bytes()
-        for damage in DAMAGE.values():
+        for name, damage in DAMAGE.items():
+            # The last bytes of a GGUF file may be padding.
+            if name == "cut by a byte" and path.suffix == ".gguf":
+                continue
             path.write_bytes(damage(content.rstrip() if path.suffix == ".json" else content))
             sample.diff().refuses(path.name)
         sample.diff().refuses("Git LFS")
@@ -127,6 +154,10 @@ def test_a_missing_file_is_never_agreement(sample):
             assert "no index" in outcome.stdout
         elif path == files[-1] and path.name.startswith("shard-") and outcome.code == 1:
             assert "records no whole shapes" in outcome.stdout
+        elif outcome.code == 1 and not re.search(
+            "rank|distcp|shard-|-of-", str(path.relative_to(sample.path))
+        ):
+            assert {finding["kind"] for finding in outcome.report["findings"]} & {"keys", "dtype"}
         elif len(files) == 1 or path.name.endswith("mp_rank_00_model_states.pt"):
             outcome.refuses(sample.path.name)
         else:

@@ -1,6 +1,8 @@
 """Holds the readers and writers to the installed torch."""
 
+import argparse
 import collections
+import copy
 import os
 import shutil
 import subprocess
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from checking import HERE, shardcheck
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 # For a longer search: SHARDCHECK_LAYOUTS="1000 300" is the first seed and the count.
@@ -199,3 +201,105 @@ def test_lightnings_meta_file_is_part_of_its_dcp(saved, tmp_path):
         folder = shutil.copytree(saved / str(SEED) / "dcp", tmp_path / str(epoch))
         torch.save({"epoch": epoch}, folder / "meta.pt")
     assert shardcheck("diff", tmp_path / "1", tmp_path / "2").only_finding()["keys"] == ["epoch"]
+
+
+def diff_saved(tmp_path, expected, actual, **options):
+    for name, value in ("expected", expected), ("actual", actual):
+        torch.save(value, tmp_path / name, **options)
+    return shardcheck("diff", tmp_path / "expected", tmp_path / "actual")
+
+
+def unusual_model():
+    model = nn.Sequential(tied_model(), nn.ReLU(), nn.Linear(2, 2, bias=False), nn.LSTM(2, 2))
+    model.register_buffer("rope", torch.ones(2), persistent=False)
+    model.register_module("absent", None)
+    model.again = model[2]
+    return model
+
+
+@pytest.mark.parametrize("protocol", [1, 2, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickled_module_equals_its_state_dict(tmp_path, protocol, zipped):
+    model = unusual_model()
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    outcome = diff_saved(tmp_path, model.state_dict(), model, **options)
+    assert (outcome.code, outcome.report["tensors"]) == (0, len(model.state_dict())), outcome.stdout
+    assert diff_saved(tmp_path, unusual_model().state_dict(), model, **options).code == 1
+    other = copy.deepcopy(model)
+    other.rope += 1
+    assert diff_saved(tmp_path, other, model, **options).only_finding()["keys"] == ["rope"]
+
+
+def test_protocol_1_gives_the_values_of_later_protocols(tmp_path):
+    numbers = [
+        sign * 2**bits + step for sign in (1, -1) for bits in (63, 71, 72) for step in (-1, 0)
+    ]
+    state = {"w": torch.ones(2), "big": numbers, "args": argparse.Namespace(a=1), "p": Pair(1, 2)}
+    torch.save(state, tmp_path / "old", pickle_protocol=1, _use_new_zipfile_serialization=False)
+    torch.save(state, tmp_path / "new")
+    outcome = shardcheck("diff", tmp_path / "old", tmp_path / "new")
+    assert (outcome.code, outcome.report["values"]) == (0, 3), outcome.stdout
+
+
+def test_a_second_save_in_a_legacy_file_is_not_passed_over(tmp_path):
+    with (tmp_path / "both").open("wb") as file:
+        for _ in range(2):
+            torch.save({"w": torch.ones(1)}, file, _use_new_zipfile_serialization=False)
+    shardcheck("inspect", tmp_path / "both").refuses("second save")
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_numpy_array_is_a_tensor(tmp_path, protocol):
+    w = np.arange(24.0).reshape(2, 3, 4)
+    arrays = [w, np.asfortranarray(w), w.astype(">f8"), w.transpose(1, 0, 2), w[:, ::2], w > 3]
+    tensors = [torch.tensor(array.astype(array.dtype.newbyteorder("="))) for array in arrays]
+    assert diff_saved(tmp_path, tensors, arrays, pickle_protocol=protocol).code == 0
+    torch.save({"w": tensors[0], "bias": w}, tmp_path / "in.pt", pickle_protocol=protocol)
+    save_file({"w": tensors[0]}, tmp_path / "lost")
+    for sides in ("in.pt", "lost"), ("lost", "in.pt"):
+        assert shardcheck("diff", *sides, cwd=tmp_path).only_finding()["keys"] == ["bias"]
+
+
+def test_a_training_checkpoints_history_counts_as_its_step_count_does(tmp_path):
+    model = nn.Linear(2, 2, bias=False)
+    state = {"model": model.state_dict(), "optimizer": {"param_groups": []}}
+    ours, theirs = ({**state, "history": np.full(3, loss)} for loss in (1.0, 2.0))
+    assert diff_saved(tmp_path, ours, theirs).only_finding()["keys"] == ["history"]
+    assert diff_saved(tmp_path, ours, state).only_finding()["keys"] == ["history"]
+    save_file({"model.weight": model.weight}, tmp_path / "weights")
+    outcome = shardcheck("diff", tmp_path / "weights", tmp_path / "expected")
+    assert outcome.code == 0 and "history" in outcome.stdout
+
+
+def test_float4_is_one_dtype_in_torch_and_safetensors(tmp_path):
+    state = {"w": torch.arange(8, dtype=torch.uint8).view(2, 4).view(torch.float4_e2m1fn_x2)}
+    torch.save(state, tmp_path / "in.pt")
+    assert shardcheck("consolidate", tmp_path / "in.pt", tmp_path / "out.safetensors").code == 0
+    loaded = load_file(tmp_path / "out.safetensors")["w"]
+    assert loaded.dtype == state["w"].dtype
+    assert torch.equal(loaded.view(torch.uint8), state["w"].view(torch.uint8))
+
+
+class Scaled(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+
+def test_torchscript_is_read_with_its_constants(tmp_path):
+    from torch.jit._freeze import freeze
+    from torch.jit._script import script
+    from torch.jit._trace import trace
+
+    model = Scaled(3, 2).eval()
+    for factor in 1, 2:
+        model.scale = torch.full((2,), float(factor))
+        trace(model, torch.ones(3)).save(str(tmp_path / f"traced{factor}"))
+        freeze(script(nn.Linear(3, 2)).eval()).save(str(tmp_path / f"frozen{factor}"))
+    for kind in "traced", "frozen":
+        assert shardcheck("diff", f"{kind}1", f"{kind}1", cwd=tmp_path).code == 0
+        finding = shardcheck("diff", f"{kind}1", f"{kind}2", cwd=tmp_path).report["findings"][0]
+        assert finding["keys"] == ["CONSTANTS.c0"]
+    plain = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    script(plain).save(str(tmp_path / "scripted"))
+    torch.save(plain.state_dict(), tmp_path / "state")
+    assert shardcheck("diff", "state", "scripted", cwd=tmp_path).code == 0

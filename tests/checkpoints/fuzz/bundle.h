@@ -23,9 +23,8 @@ inline std::string ZipOfPickle(std::string_view pickle) {
   return bytes + ZipDirectory(entries, end);
 }
 
-// A fuzzer's input is a folder: each file is "\n#file NAME\n" and its bytes. A name that starts
-// with
-// '@' marks a bare pickle to put in a zip, so that mutations may change its length.
+// A fuzzer's input is a folder: each file is "\n#file PATH\n" and its bytes. A path that starts
+// with '@' marks a bare pickle to put in a zip, so that mutations may change its length.
 inline void Unbundle(std::string_view bundle, const fs::path& folder) {
   constexpr std::string_view kMark = "\n#file ";
   for (size_t at = bundle.find(kMark); at != std::string_view::npos;) {
@@ -35,8 +34,7 @@ inline void Unbundle(std::string_view bundle, const fs::path& folder) {
     bytes.remove_prefix(std::min(bytes.size(), name.size() + 1));
     const bool is_pickle = name.starts_with('@');
     name.erase(0, is_pickle ? 1 : 0);
-    std::erase_if(name, [](char c) { return c == '/' || c == '\0'; });
-    WriteFile(folder / name, is_pickle ? ZipOfPickle(bytes) : std::string(bytes));
+    WriteFile(PathInside(folder, name), is_pickle ? ZipOfPickle(bytes) : std::string(bytes));
     at = end;
   }
 }

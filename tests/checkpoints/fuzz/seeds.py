@@ -5,41 +5,56 @@ import pathlib
 import sys
 import zipfile
 
+# The first of these that is in a sample's paths names its corpus.
+CORPORA = [
+    ("iter_", "megatron"),
+    (".metadata", "dcp"),
+    ("_model_states", "zero"),
+    ("rank", "ranks"),
+    (".gguf", "arrays"),
+    (".np", "arrays"),
+    (".safetensors", "safetensors"),
+    ("", "torch"),
+]
+TEXT = {
+    "config.json": '{"auto_map": {"A": ["a.B", null]}, "custom_pipelines": {"p": {"impl": "a.C"}}}',
+    "a.py": "from .b import c, d\nfrom . import (e)\n",
+    "suite.toml": "format = 1\n[[check]] # '\na.'b' = { c = [\"\\\"\", '''d'''] }\n",
+}
 
-def corpus_of(names):
-    text = " ".join(names)
-    for mark, corpus in [
-        (".metadata", "dcp"),
-        ("_optim_states", "zero"),
-        ("rank", "ranks"),
-        (".safetensors", "safetensors"),
-    ]:
-        if mark in text:
-            return corpus
-    return "torch"
+
+def member(name, content):
+    return f"\n#file {name}\n".encode() + content
 
 
-def member(path, bare):
-    if bare and path.suffix != ".distcp" and zipfile.is_zipfile(path):
+def file_member(path, name, bare):
+    if bare and path.suffix not in (".distcp", ".npz") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
-            return f"\n#file @{path.name}\n".encode() + archive.read(name)
-    return f"\n#file {path.name}\n".encode() + path.read_bytes()
+            pickle = next(entry for entry in archive.namelist() if entry.endswith("data.pkl"))
+            return member(f"@{name}", archive.read(pickle))
+    return member(name, path.read_bytes())
+
+
+def add_seed(folder, name, members):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(b"".join(members))
 
 
 def add_seeds(out, sample):
     path = sample / json.loads((sample / "case.json").read_text())["path"]
-    files = [path] if path.is_file() else sorted(p for p in path.rglob("*") if p.is_file())
-    files = [file for file in files if file.name not in ("latest", "README.md")]
-    corpus = corpus_of(file.name for file in files)
+    files = {path: path.name}
+    if path.is_dir():
+        found = sorted(file for file in path.rglob("*") if file.is_file())
+        files = {file: str(file.relative_to(path)) for file in found if file.suffix != ".md"}
+    corpus = next(corpus for mark, corpus in CORPORA if mark in " ".join(files.values()))
     for bare in (False, True):
-        folder = out / ("pickle" if bare and corpus == "torch" else corpus)
-        folder.mkdir(parents=True, exist_ok=True)
-        bundle = b"".join(member(file, bare) for file in files)
-        (folder / f"{sample.name}-{bare:d}").write_bytes(bundle)
+        members = [file_member(file, name, bare) for file, name in files.items()]
+        add_seed(out / corpus, f"{sample.name}-{bare:d}", members)
 
 
 if __name__ == "__main__":
+    corpora = pathlib.Path(sys.argv[1])
     for samples in sys.argv[2:]:
         for case in pathlib.Path(samples).glob("*/case.json"):
-            add_seeds(pathlib.Path(sys.argv[1]), case.parent)
+            add_seeds(corpora, case.parent)
+    add_seed(corpora / "text", "text", [member(name, text.encode()) for name, text in TEXT.items()])

@@ -90,7 +90,9 @@ def with_gguf_quantized(folder):
         writer.add_tensor(key, content, raw_dtype=kind)
         expected[key] = torch.from_numpy(content)
     how = f"{release('gguf')}, quantize and GGUFWriter; Q4_K holds random blocks"
-    describe(folder, expected, path="model.gguf", writer=how)
+    blocks = {key: expected.pop(key) for key in list(expected) if key.startswith("q")}
+    describe(folder, expected, path="model.gguf", writer=how, options=["--exclude", "q*"])
+    save_file(blocks, folder / "blocks.safetensors")
     finish(writer)
 
 

@@ -59,8 +59,10 @@ def with_accelerate(folder):
     from accelerate import Accelerator
 
     class Progress:
+        losses = torch.rand(3)
+
         def state_dict(self):
-            return {"epoch": 1, "losses": torch.rand(3)}
+            return {"epoch": 1, "losses": self.losses}
 
         def load_state_dict(self, state):
             pass
@@ -75,6 +77,7 @@ def with_accelerate(folder):
     for each in stepped:
         each.step()
     expected = {**first.state_dict(), **prefixed("model_1", second)}
+    expected["custom_checkpoint_0.losses"] = Progress.losses
     describe(folder, expected, path="ckpt", writer=f"{release('accelerate')}, save_state")
     accelerator.save_state(folder / "ckpt")
 

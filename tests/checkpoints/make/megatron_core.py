@@ -8,6 +8,7 @@ forward pass. Named megatron.py, this script would hide the package.
 
 import argparse
 import dataclasses
+import fnmatch
 import os
 import pathlib
 import random
@@ -28,6 +29,7 @@ from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 from megatron.core.transformer import TransformerConfig
 from sample import describe
 
+BUCKETS = "optimizer.distributed.*"
 STEPS = 2
 OLD = __version__.startswith("0.12.")
 
@@ -255,10 +257,13 @@ def rank_main(rank, world, store, folder, run):
     torch.distributed.barrier()
     if rank == 0:
         step.with_name("latest_checkpointed_iteration.txt").write_text(str(STEPS))
+        # Megatron's loader gives the buckets with their padding, which was never set.
+        buckets = [key for key in expected if fnmatch.fnmatch(key, BUCKETS)]
         describe(
             ".",
-            expected,
+            {key: value for key, value in expected.items() if key not in buckets},
             path="ckpt",
+            options=["--exclude", BUCKETS] if buckets else [],
             writer=f"megatron-core {__version__} (torch {torch.__version__}), {run.format}, "
             f"TP {run.tp}, PP {run.pp}, DP {run.dp}, optimizer sharding {run.sharding}, "
             "gloo on CPU",

@@ -1,4 +1,6 @@
-"""Usage: meshes.py FOLDER DISPUTED [--sweep 6|8]. Saves per-rank DTensors with any torch from 2.4.
+"""Usage: meshes.py FOLDER DISPUTED [--sweep 6|8] [--only GLOB]. Saves DTensors on each rank.
+
+It runs with any torch from 2.4.
 
 FOLDER gets the tensors whose full_tensor() is, on every rank, the tensor that they were cut from.
 DISPUTED gets the others: there expected.safetensors is what was cut, full_tensor.safetensors is
@@ -18,6 +20,7 @@ import multiprocessing.connection
 import os
 import pathlib
 import tempfile
+from fnmatch import fnmatch
 
 import torch
 import torch.distributed as dist
@@ -216,9 +219,9 @@ class Ranks:
         return errors[0], []
 
 
-def main(folder, disputed_folder, sweep):
+def main(folder, disputed_folder, sweep, only):
     world = sweep or 4
-    cases = list_cases(world, sweep)
+    cases = {key: case for key, case in list_cases(world, sweep).items() if fnmatch(key, only)}
     agreed, disputed, answers = {}, {}, {}
     report = {"differs": [], "raises": {}, "refused": {}}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
@@ -257,6 +260,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=pathlib.Path)
     parser.add_argument("disputed_folder", type=pathlib.Path)
     parser.add_argument("--sweep", type=int, choices=(6, 8))
+    parser.add_argument("--only", default="*")
     torch.set_num_threads(1)
     # Ranks would each import this lazily, after every restart.
     importlib.import_module("torch._dynamo")

@@ -40,6 +40,7 @@ def save_views(root):
         "history": numpy.arange(3.0),
         "best": numpy.float64(0.25),
     }
+    expected["history"] = torch.from_numpy(extras["history"])
     for name, options in {
         "save-zip": {},
         "save-protocol5": {"pickle_protocol": 5},

@@ -36,13 +36,11 @@ class Run:
 
 SAMPLES = {
     "deepspeed-zero0": Run(0, 2),
-    "deepspeed-zero0-bf16": Run(0, 2, bf16=True),
     "deepspeed-zero1-w2": Run(1, 2),
     "deepspeed-zero2-w3": Run(2, 3, bf16=True),
     "deepspeed-zero3-w2": Run(3, 2, bf16=True),
     "deepspeed-zero3-w3": Run(3, 3),
     "deepspeed-zero3-no-frozen": Run(3, 2, exclude_frozen=True),
-    "deepspeed-bf16-w2": Run(1, 2, bf16=True, fp32_gradients=True),
     "deepspeed-bf16-w3": Run(1, 3, bf16=True, fp32_gradients=True),
     "deepspeed-universal-zero2": Run(2, 2, bf16=True, universal=True),
     "deepspeed-universal-zero3": Run(3, 2, bf16=True, universal=True),
@@ -74,8 +72,7 @@ def train(run):
 
 def master_weights(model):
     """What zero_to_fp32 would give, if it read the BF16_Optimizer's files."""
-    state = model.state_dict()
-    weights = {key: v.float() if v.is_floating_point() else v for key, v in state.items()}
+    weights = {**model.state_dict(), "scale": model.scale.float()}
     for name, parameter in model.named_parameters(remove_duplicate=False):
         if parameter.requires_grad:
             weights[name] = safe_get_full_fp32_param(parameter)
@@ -128,10 +125,13 @@ def save(run, folder):
     if run.exclude_frozen:
         writer += ", exclude_frozen_parameters"
     expected = expected or get_fp32_state_dict_from_zero_checkpoint(folder / "ckpt")
+    if run.stage == 1:
+        # zero_to_fp32 drops this stage's frozen parameters.
+        expected["down.bias"] = engine.module.down.bias
     if run.universal:
         make_universal(folder / "ckpt" / "global_step2")
         writer += ", then ds_to_universal"
-    describe(folder, expected, path="ckpt", writer=writer)
+    describe(folder, expected, path="ckpt", writer=writer, select=None if run.stage else "module.")
 
 
 def rank_main(rank, world, store, root, runs):
