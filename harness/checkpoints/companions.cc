@@ -5,6 +5,7 @@
 
 #include "harness/base/json.h"
 #include "harness/base/text.h"
+#include "harness/formats/bounds.h"
 #include "harness/formats/listing.h"
 
 namespace shardcheck {
@@ -19,21 +20,29 @@ void CollectTexts(const Json& value, int depth_left, Names& texts) {
   for (const Json& item : value) CollectTexts(item, depth_left - 1, texts);
 }
 
-// One field's value. Python writes Infinity into configurations, so the whole may be no JSON.
-Json FieldOf(const std::string& config, const char* name) {
-  const size_t colon = config.find(':', config.find(fmt::format("\"{}\"", name)));
-  if (colon == std::string::npos) return {};
-  Json value;
-  std::istringstream(config.substr(colon + 1)) >> value;
-  return value;
+// Each value of a field, at any depth. Python writes Infinity into configurations, so the whole may
+// be no JSON.
+std::vector<Json> FieldsOf(const std::string& config, const char* name) {
+  const std::string label = fmt::format("\"{}\"", name);
+  std::vector<Json> values;
+  std::istringstream text(config);
+  for (size_t at = config.find(label); at != std::string::npos; at = config.find(label, at)) {
+    at = config.find_first_not_of(" \t\r\n", at + label.size());
+    if (at == std::string::npos || config[at] != ':') continue;
+    text.seekg(static_cast<int64_t>(at) + 1) >> values.emplace_back();
+    at = static_cast<size_t>(text.tellg());
+  }
+  return values;
 }
 
 // Each is "module.Class", or "repository--module.Class" for code that lies elsewhere.
 Names ModulesNamedBy(const std::string& config) {
   Names classes;
-  CollectTexts(FieldOf(config, "auto_map"), 2, classes);
-  for (const Json& pipeline : FieldOf(config, "custom_pipelines")) {
-    if (pipeline.contains("impl")) CollectTexts(pipeline["impl"], 0, classes);
+  for (const Json& map : FieldsOf(config, "auto_map")) CollectTexts(map, 2, classes);
+  for (const Json& pipelines : FieldsOf(config, "custom_pipelines")) {
+    for (const Json& pipeline : pipelines) {
+      if (pipeline.contains("impl")) CollectTexts(pipeline["impl"], 0, classes);
+    }
   }
   Names modules;
   for (const std::string& name : classes) {
@@ -42,23 +51,28 @@ Names ModulesNamedBy(const std::string& config) {
   return modules;
 }
 
-// The modules that "from .a import b" or "from . import a, b" may mean, from the file's own folder.
+// The modules that "from .a import b" or "from .. import (a, b)" may mean, with their leading dots.
 Names RelativeImports(const std::string& source) {
   Names modules;
+  // Set while the names of one statement go on over lines.
+  std::string package;
   for (std::string line : Split(source, '\n')) {
     line.resize(std::min(line.size(), line.find('#')));
-    std::replace_if(
-        line.begin(), line.end(), [](char c) { return c == ',' || c == '(' || c == ')'; }, ' ');
+    const bool opens = line.find('(') != std::string::npos || !package.empty();
+    const bool goes_on = opens && line.find(')') == std::string::npos;
+    const auto is_mark = [](char c) { return c == ',' || c == '(' || c == ')'; };
+    std::replace_if(line.begin(), line.end(), is_mark, ' ');
     std::istringstream words(line);
-    std::string from;
-    std::string module;
-    words >> from >> module;
-    if (from != "from" || !module.starts_with('.') || module.starts_with("..")) continue;
-    module.erase(0, 1);
-    if (!module.empty()) modules.push_back(module);
-    for (std::string name; words >> name;) {
-      modules.push_back(module.empty() ? name : module + "." + name);
+    if (package.empty()) {
+      std::string from;
+      std::string module;
+      words >> from >> module;
+      if (from != "from" || !module.starts_with('.') || module.size() > kKeyBytesMax) continue;
+      modules.push_back(module);
+      package = module.ends_with('.') ? module : module + ".";
     }
+    for (std::string name; words >> name;) modules.push_back(package + name);
+    if (!goes_on) package.clear();
   }
   return modules;
 }
@@ -74,22 +88,32 @@ class CompanionReader {
     return result_.files.emplace(name, companion).first->second.bytes;
   }
 
-  // `module` is dotted, and starts in `package`. Returns whether it has a file.
-  bool AddModule(const fs::path& package, std::string module) {
-    if (module.empty() || module.starts_with('.') || module.find('/') != std::string::npos) {
+  // `module` starts with a dot for `package`, and one more for each package above that. Returns
+  // whether it has a file.
+  bool AddModule(fs::path package, std::string module) {
+    for (module.erase(0, 1); module.starts_with('.'); module.erase(0, 1)) {
+      if (package.empty()) return false;
+      package = package.parent_path();
+    }
+    if (module.empty() || module.find_first_of(std::string("/\0", 2)) != std::string::npos)
       return false;
-    }
     std::replace(module.begin(), module.end(), '.', '/');
-    for (const fs::path& name : {package / (module + ".py"), package / module / "__init__.py"}) {
-      std::error_code error;
-      if (result_.files.contains(name)) return true;
-      if (!fs::is_regular_file(folder_ / name, error)) continue;
-      for (const std::string& imported : RelativeImports(Add(name))) {
-        AddModule(name.parent_path(), imported);
-      }
-      return true;
+    const fs::path path = package / module;
+    if (std::distance(path.begin(), path.end()) > kFolderDepthMax) return false;
+    for (fs::path outer = path.parent_path(); !outer.empty(); outer = outer.parent_path()) {
+      AddSource(outer / "__init__.py");
     }
-    return false;
+    return AddSource(path.string() + ".py") || AddSource(path / "__init__.py");
+  }
+
+  bool AddSource(const fs::path& path) {
+    const fs::path name = path.lexically_normal();
+    std::error_code error;
+    if (result_.files.contains(name)) return true;
+    if (!fs::is_regular_file(folder_ / name, error)) return false;
+    for (const std::string& module : RelativeImports(Add(name)))
+      AddModule(name.parent_path(), module);
+    return true;
   }
 
   void AddConfiguration(const std::string& name) {
@@ -99,7 +123,7 @@ class CompanionReader {
          Decoding(folder_ / name, "configuration", [&] { return ModulesNamedBy(text); })) {
       const std::string file = module + ".py";
       Names& missing = result_.missing;
-      if (!AddModule({}, module) && std::count(missing.begin(), missing.end(), file) == 0) {
+      if (!AddModule({}, "." + module) && std::count(missing.begin(), missing.end(), file) == 0) {
         missing.push_back(file);
       }
     }
@@ -114,9 +138,9 @@ class CompanionReader {
 
 void ForgetQuantization(const fs::path& path, std::string& config) {
   Decoding(path, "configuration", [&] {
-    const Json quantization = FieldOf(config, "quantization_config");
-    if (!quantization.is_object() || !quantization.value("load_in_4bit", false)) return;
+    if (config.find("load_in_4bit") == std::string::npos) return;
     Json fields = ParseJson(config);
+    if (!fields.value("quantization_config", Json::object()).value("load_in_4bit", false)) return;
     fields.erase("quantization_config");
     config = Dump(fields, 2) + "\n";
   });
@@ -127,10 +151,11 @@ void ForgetQuantization(const fs::path& path, std::string& config) {
 bool IsCompanionName(const std::string& name) {
   static const std::set<std::string> known = {
       // Models and processors.
-      kModelConfig, "audio_tokenizer_config.json", "chat_template.jinja", "chat_template.json",
-      "generation_config.json", "hf_quant_config.json", "preprocessor_config.json",
-      "processor_config.json", "quant_config.json", "quantization_config.json",
-      "quantize_config.json", "sentence_bert_config.json", "video_preprocessor_config.json",
+      kModelConfig, "adapter_config.json", "audio_tokenizer_config.json", "chat_template.jinja",
+      "chat_template.json", "generation_config.json", "hf_quant_config.json",
+      "preprocessor_config.json", "processor_config.json", "quant_config.json",
+      "quantization_config.json", "quantize_config.json", "sentence_bert_config.json",
+      "video_preprocessor_config.json",
       // Tokenizers.
       "added_tokens.json", "bpe.codes", "byte_maps.json", "dict.txt", "emoji.json",
       "entity_vocab.json", "merges.txt", "normalizer.json", "prophetnet.tokenizer",

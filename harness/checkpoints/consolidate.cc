@@ -203,6 +203,42 @@ fs::perms CommonPermissions(const std::vector<fs::path>& paths) {
   return common;
 }
 
+fs::perms AllowedBy(const Checkpoint& checkpoint) {
+  using fs::perms;
+  perms allowed = CommonPermissions(checkpoint.files);
+  std::error_code error;
+  if (!fs::is_directory(checkpoint.path, error)) return allowed;
+  const perms folder = CommonPermissions({checkpoint.path});
+  if ((folder & perms::group_exec) == perms::none) allowed &= ~perms::group_all;
+  if ((folder & perms::others_exec) == perms::none) allowed &= ~perms::others_all;
+  return allowed;
+}
+
+// Other libraries look for their weights under other names.
+void NoteOtherLibrary(const Checkpoint& checkpoint, const Companions& texts,
+                      CheckpointResult& result) {
+  const auto config = texts.files.find("config.json");
+  const bool is_diffusers =
+      config != texts.files.end() &&
+      config->second.bytes.find("\"_diffusers_version\"") != std::string::npos;
+  if (is_diffusers) {
+    result.notes.emplace_back(
+        "for diffusers, name the weights diffusion_pytorch_model.safetensors");
+  } else if (checkpoint.files.front().filename().string().starts_with("adapter_model.")) {
+    result.notes.emplace_back(
+        "this is an adapter alone; PEFT needs it as adapter_model.safetensors, beside its "
+        "adapter_config.json");
+  }
+}
+
+// A loader may prefer these to what was just written.
+void NoteKeptFiles(const fs::path& out, const FolderDrafts& drafts, CheckpointResult& result) {
+  const Names kept = List(out).Where([&](const std::string& name) {
+    return !drafts.contains(name) && (IsCompanionName(name) || IsDataFile(out / name));
+  });
+  if (!kept.empty()) result.notes.push_back("OUT still has its earlier " + QuotedFew(kept));
+}
+
 void MakeParent(const fs::path& out) {
   ThrowIfInterrupted();
   std::error_code ignored;  // The rename then says what is wrong.
@@ -212,7 +248,7 @@ void MakeParent(const fs::path& out) {
 void WriteOneFile(const Checkpoint& checkpoint, std::span<const Entry* const> entries,
                   const ConsolidateOptions& options, const OnProgress& progress) {
   const fs::path out = Resolved(options.out);
-  Draft draft(NearestFolder(out.parent_path()), options.out, CommonPermissions(checkpoint.files));
+  Draft draft(NearestFolder(out.parent_path()), options.out, AllowedBy(checkpoint));
   if (OutputFor(options.out) == Output::kTorch) {
     WriteTorchZip(entries, FindTies(checkpoint), draft, progress);
   } else {
@@ -227,10 +263,11 @@ void WriteFolder(const Checkpoint& checkpoint, std::span<const Entry* const> ent
                  const ConsolidateOptions& options, const OnProgress& progress,
                  CheckpointResult& result) {
   const fs::path out = Resolved(options.out);
-  const fs::perms allowed = CommonPermissions(checkpoint.files);
+  const fs::perms allowed = AllowedBy(checkpoint);
   const std::vector<WeightsFile> files = SplitIntoFiles(entries, options.file_bytes_max);
   Companions texts = FindCompanions(checkpoint, options, result);
   for (const auto& [name, text] : texts.files) result.copied.push_back(name);
+  NoteOtherLibrary(checkpoint, texts, result);
   if (!texts.missing.empty()) {
     result.notes.push_back("the configuration names code that is not beside it: " +
                            QuotedFew(texts.missing));
@@ -253,7 +290,10 @@ void WriteFolder(const Checkpoint& checkpoint, std::span<const Entry* const> ent
   }
   MakeParent(out);
   std::error_code error;
-  if (fs::exists(out, error)) return PublishIntoFolder(drafts, out);
+  if (fs::exists(out, error)) {
+    PublishIntoFolder(drafts, out);
+    return NoteKeptFiles(out, drafts, result);
+  }
   const bool is_folder = fs::is_directory(checkpoint.path, error);
   PublishNewFolder(drafts, out, is_folder ? CommonPermissions({checkpoint.path}) : fs::perms::all);
 }
@@ -278,6 +318,7 @@ void Consolidate(Checkpoint checkpoint, const ConsolidateOptions& options,
     WriteFolder(checkpoint, entries, options, progress, result);
   } else {
     WriteOneFile(checkpoint, entries, options, progress);
+    if (!options.config.empty()) result.notes.emplace_back("--config applies only to a folder");
   }
   result.tensors = std::ssize(entries);
   for (const Entry* entry : entries) result.bytes += entry->tensor()->size_bytes();

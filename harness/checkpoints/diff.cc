@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "harness/base/interrupt.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/checkpoints/pairing.h"
@@ -61,6 +62,32 @@ KeyFinding Worded(KeyFinding finding) {
   return finding;
 }
 
+// Equal bytes are equal weights in any format. Of others, nothing is known.
+void CompareForeignFiles(const Checkpoint& expected, const Checkpoint& actual,
+                         CheckpointResult& result) {
+  const auto bytes_of = [](const fs::path& path) {
+    const FileRange range = OpenRange(path);
+    return TensorSource(DType::kUInt8, {range.size}, {{range.file, 0, RowMajor({range.size})}});
+  };
+  for (const auto& [name, path] : expected.foreign_files) {
+    const auto other = actual.foreign_files.find(name);
+    if (other == actual.foreign_files.end()) continue;
+    const TensorSource want = bytes_of(path);
+    const TensorSource have = bytes_of(other->second);
+    const auto same = [&](int64_t start) {
+      ThrowIfInterrupted();
+      const int64_t count = std::min(want.BlockElements(), want.size() - start);
+      return want.Read(start, count) == have.Read(start, count);
+    };
+    bool equal = want.size() == have.size();
+    for (int64_t start = 0; equal && start < want.size(); start += want.BlockElements()) {
+      equal = same(start);
+    }
+    if (!equal)
+      result.left_out.push_back({name, "its format is not read, and its bytes differ", true});
+  }
+}
+
 std::string NameComparison(const Checkpoint& expected, const Checkpoint& actual,
                            const DiffOptions& options) {
   std::string text = fmt::format("{} {} {} {}", options.close, options.rtol.value_or(-1),
@@ -69,10 +96,9 @@ std::string NameComparison(const Checkpoint& expected, const Checkpoint& actual,
     text += fmt::format(" {} {} {}", rule.keys, rule.dtype ? Info(*rule.dtype).name : "",
                         Describe(rule.tolerance));
   }
-  // Runners may mount the files in different places, so only their own names count.
+  // As given, so that runners with their own working folders can use relative paths.
   for (const Checkpoint* side : {&expected, &actual}) {
-    text +=
-        " " + (fs::absolute(side->path) / "").lexically_normal().parent_path().filename().string();
+    text += " " + (side->path / "").lexically_normal().string();
   }
   return fmt::format("{:016x}", MixSeed(HashSides(expected, actual), text));
 }
@@ -312,6 +338,7 @@ void Diff(const Checkpoint& expected, const Checkpoint& actual, const DiffOption
     pairs = ShareOf(pairs, options.share, *options.share_count);
     result.comparison = NameComparison(expected, actual, options);
   }
+  if (options.share == 1) CompareForeignFiles(expected, actual, result);
   for (const EntryPair& pair : pairs) differ.Add(pair);
   differ.Finish(progress);
 }

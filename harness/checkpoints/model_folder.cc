@@ -7,6 +7,7 @@
 
 #include "harness/base/json.h"
 #include "harness/formats/listing.h"
+#include "harness/formats/name_words.h"
 
 namespace shardcheck {
 namespace {
@@ -14,9 +15,8 @@ namespace {
 int64_t SizeOf(const Entry* entry) { return entry->tensor()->size_bytes(); }
 
 bool IsModelWeights(const std::string& name) {
-  const bool numbered = name.starts_with("model-") && name.find("-of-") != std::string::npos;
   return name == "model.safetensors" || name == "model.safetensors.index.json" ||
-         (numbered && name.ends_with(".safetensors"));
+         WithoutNumbers(name) == "model-#-of-#.safetensors";
 }
 
 void PublishAs(Draft& draft, const fs::path& path) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -87,9 +88,39 @@ void PairRenamed(Loners& loners, std::vector<EntryPair>& pairs, CheckpointResult
   }
 }
 
-void LeaveOutExcused(Entries& loners, const Checkpoint& other, CheckpointResult& result) {
+// The prefixes, each with its dot, under which the checkpoint has a pickled object's attributes.
+std::set<std::string_view> ObjectPrefixes(const Checkpoint& checkpoint) {
+  constexpr std::string_view kClass = "__class__";
+  std::set<std::string_view> prefixes;
+  for (const Entry& entry : checkpoint.entries) {
+    const std::string_view key = entry.key;
+    if (key.ends_with(kClass)) prefixes.insert(key.substr(0, key.size() - kClass.size()));
+  }
+  return prefixes;
+}
+
+void LeaveOutExcused(Entries& loners, const Checkpoint& own, const Checkpoint& other,
+                     CheckpointResult& result) {
+  std::set<std::string_view> objects = ObjectPrefixes(other);
+  const std::set<std::string_view> own_objects = ObjectPrefixes(own);
+  std::erase_if(objects, [&](std::string_view prefix) { return !own_objects.contains(prefix); });
+  // A state dict has no place for a module's other tensors, but another pickled module has.
+  const auto has_place = [&](std::string_view key) {
+    bool found = objects.contains("");
+    for (size_t dot = key.find('.'); dot != std::string_view::npos; dot = key.find('.', dot + 1)) {
+      found = found || objects.contains(key.substr(0, dot + 1));
+    }
+    return found && own.PartOf(key) == nullptr;
+  };
   std::erase_if(loners, [&](const Entry* entry) {
     if (entry->standing == Standing::kAuxiliary) {
+      if (entry->tensor() != nullptr && has_place(entry->key)) return false;
+      // It stands for a damaged part, which the other side has whole.
+      if (const auto* unreadable = std::get_if<Unreadable>(&entry->content);
+          unreadable != nullptr && other.PartOf(entry->key) != nullptr) {
+        result.left_out.push_back({entry->key, unreadable->what, true});
+        return true;
+      }
       result.left_out.push_back({entry->key, "auxiliary, and only in one checkpoint"});
       return true;
     }
@@ -143,8 +174,8 @@ std::vector<EntryPair> PairEntries(const Checkpoint& expected, const Checkpoint&
   for (const Entry& entry : actual.entries) loners.unexpected.push_back(&entry);
   const auto same = [](std::string_view key) { return key; };
   std::vector<EntryPair> pairs = TakePairs(loners, same, same);
-  LeaveOutExcused(loners.missing, actual, result);
-  LeaveOutExcused(loners.unexpected, expected, result);
+  LeaveOutExcused(loners.missing, expected, actual, result);
+  LeaveOutExcused(loners.unexpected, actual, expected, result);
   // A .npy file, or a tensor that was saved by itself, has no key.
   if (pairs.empty() && loners.missing.size() == 1 && loners.unexpected.size() == 1 &&
       (loners.missing.front()->key.empty() || loners.unexpected.front()->key.empty())) {

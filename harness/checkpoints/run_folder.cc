@@ -7,7 +7,7 @@
 #include "harness/base/text.h"
 #include "harness/checkpoints/selection.h"
 #include "harness/formats/bounds.h"
-#include "harness/formats/listing.h"
+#include "harness/formats/folder_items.h"
 #include "harness/formats/name_words.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/torch_file.h"
@@ -37,7 +37,7 @@ std::vector<SavedStep> FindSteps(const fs::path& folder, const Names& choices) {
     if (!HasWord(name, {"rank", "of"}) && IsDataFile(folder / name)) names.insert(name);
   }
   std::vector<SavedStep> steps;
-  for (std::string name : names) {
+  for (const std::string& name : names) {
     // In a pattern of ranks' files, the numbers that follow the step's count the ranks.
     const std::optional<int64_t> number = StepNumber(name.substr(0, name.find('*')));
     steps.push_back({name, number ? number : StepNumber(name)});
@@ -89,19 +89,21 @@ void RequireWholeFile(const fs::path& path, const ReadOptions& options) {
   }
 }
 
-// Some steps are evaluated or published, and others are not.
+// Some steps are evaluated, exported or published, and others are not.
 bool IsIncidental(const fs::path& file) {
-  static const std::set<fs::path> extensions = {".csv", ".jsonl", ".log", ".md", ".out", ".png"};
+  static const std::set<fs::path> extensions = {".csv", ".jsonl", ".log", ".md",
+                                                ".out", ".png",   ".txt"};
   return extensions.contains(file.extension()) ||
-         HasWord(file.string(), {"eval", "events", "log", "logs", "metrics", "results"});
+         HasWord(file.string(),
+                 {"eval", "events", "log", "logs", "metrics", "results", "hf", "export", "merged"});
 }
 
 // What a step is compared with its siblings by.
 struct StepContents {
-  // With the step's own number left out of their names.
   std::set<std::string> files;
-  // The keys of the tensors of floats.
-  std::set<std::string> tensors;
+  // How many values each tensor of floats has.
+  std::map<std::string, int64_t> tensors;
+  int world = 1;
 };
 
 // Throws BadInput if the step is not whole by its own files.
@@ -124,8 +126,12 @@ StepContents OpenStep(const fs::path& folder, SavedStep& step) {
         entry.standing == Standing::kBookkeeping) {
       continue;
     }
-    contents.tensors.insert(entry.key);
+    const Part* part = checkpoint.PartOf(entry.key);
+    if (part == nullptr || !IsIncidental(part->prefix)) {
+      contents.tensors[entry.key] = tensor->values().size();
+    }
   }
+  contents.world = checkpoint.world;
   Names files;
   if (std::error_code error; fs::is_directory(path, error)) {
     CollectFiles(path, {}, kFolderDepthMax, files);
@@ -140,11 +146,7 @@ StepContents OpenStep(const fs::path& folder, SavedStep& step) {
         (is_counted && checkpoint.format != "dcp-safetensors" && read.contains(path / file))) {
       continue;
     }
-    std::string name = file;
-    if (const fs::path top = *fs::path(file).begin(); SuggestsStep(top.string())) {
-      name = WithoutNumbers(top.string()) + file.substr(top.string().size());
-    }
-    contents.files.insert(std::move(name));
+    contents.files.insert(file);
   }
   return contents;
 }
@@ -156,16 +158,32 @@ std::string WithoutFolder(std::string text, const fs::path& step) {
   return text;
 }
 
-// Holds the files of each step that is still whole to those of the others.
+// A name that only one step has may hold its number, as optimizer_100.pt does. So it stands for all
+// that differ from it only in numbers.
+std::vector<std::set<std::string>> Generalized(std::vector<std::set<std::string>> files) {
+  NameCounts holders;
+  for (const std::set<std::string>& own : files) {
+    for (const std::string& name : own) ++holders[name];
+  }
+  for (std::set<std::string>& own : files) {
+    std::set<std::string> general;
+    for (const std::string& name : own)
+      general.insert(holders[name] > 1 ? name : WithoutNumbers(name));
+    own = std::move(general);
+  }
+  return files;
+}
+
+// Holds the first steps, whose `files` these are, to each other.
 void CompareFiles(const std::vector<std::set<std::string>>& files, std::vector<SavedStep>& steps) {
   NameCounts holders;
   int opened = 0;
-  for (size_t i = 0; i < steps.size(); ++i) {
+  for (size_t i = 0; i < files.size(); ++i) {
     opened += steps[i].problem.empty() ? 1 : 0;
     for (const std::string& name : files[i]) ++holders[name];
   }
   std::set<std::string> earlier;
-  for (size_t i = 0; i < steps.size(); ++i) {
+  for (size_t i = 0; i < files.size(); ++i) {
     Names lacking;
     for (const auto& [name, count] : holders) {
       const fs::path path(name);
@@ -183,37 +201,83 @@ void CompareFiles(const std::vector<std::set<std::string>>& files, std::vector<S
   }
 }
 
+// What the steps so far had under each key.
+class EarlierTensors {
+ public:
+  // What `step` has lost of them. Empty if nothing.
+  std::string LostBy(const StepContents& step) const {
+    Names lacking;
+    Names smaller;
+    for (const auto& [key, seen] : seen_) {
+      if (2 * seen.steps <= steps_) continue;
+      const auto own = step.tensors.find(key);
+      if (own == step.tensors.end()) {
+        lacking.push_back(key);
+      } else if (own->second < seen.size && step.world == seen.world) {
+        smaller.push_back(key);
+      }
+    }
+    if (!lacking.empty()) {
+      return fmt::format("it lacks the {} {}, which earlier steps have",
+                         lacking.size() == 1 ? "tensor" : "tensors", QuotedFew(lacking));
+    }
+    return smaller.empty() ? "" : "it has fewer values than earlier steps in " + QuotedFew(smaller);
+  }
+
+  void Add(const StepContents& step) {
+    ++steps_;
+    for (const auto& [key, size] : step.tensors) {
+      Seen& seen = seen_[key];
+      if (seen.steps++ == 0 || seen.world != step.world) seen = {seen.steps, size, step.world};
+    }
+  }
+
+ private:
+  struct Seen {
+    int steps = 0;
+    // In the first step of this world size, since padding depends on that.
+    int64_t size = 0;
+    int world = 0;
+  };
+
+  std::map<std::string, Seen> seen_;
+  int steps_ = 0;
+};
+
 }  // namespace
+
+fs::path RunFolderOf(const fs::path& folder) {
+  fs::path run = folder;
+  for (int depth = 0; depth < kFolderDepthMax; ++depth) {
+    const std::vector<FolderItem> items = ItemsOf(List(run), {});
+    if (items.size() != 1 || items.front().series || NamesStep(items.front().name)) break;
+    run /= items.front().name;
+  }
+  return run;
+}
 
 std::vector<SavedStep> SurveySteps(const fs::path& folder, const Names& choices,
                                    const OnProgress& progress) {
   std::vector<SavedStep> steps = FindSteps(folder, choices);
   std::vector<std::set<std::string>> files(steps.size());
   std::vector<std::string> lost_tensors(steps.size());
-  NameCounts tensors;
-  int opened = 0;
+  EarlierTensors earlier;
   for (size_t i = 0; i < steps.size(); ++i) {
     ThrowIfInterrupted();
     if (progress) progress("opening steps", static_cast<int64_t>(i), std::ssize(steps));
     try {
       const StepContents contents = OpenStep(folder, steps[i]);
       files[i] = contents.files;
-      Names lacking;
-      for (const auto& [key, count] : tensors) {
-        if (2 * count > opened && !contents.tensors.contains(key)) lacking.push_back(key);
-      }
-      if (!lacking.empty()) {
-        lost_tensors[i] =
-            fmt::format("it lacks the {} {}, which earlier steps have",
-                        lacking.size() == 1 ? "tensor" : "tensors", QuotedFew(lacking));
-      }
-      for (const std::string& key : contents.tensors) ++tensors[key];
-      ++opened;
+      // "best" and "final" may be of any age, and are often the weights alone.
+      if (steps[i].number) lost_tensors[i] = earlier.LostBy(contents);
+      earlier.Add(contents);
     } catch (const BadInput& error) {
       steps[i].problem = WithoutFolder(error.what(), folder / steps[i].name);
     }
   }
-  CompareFiles(files, steps);
+  const auto is_unnumbered = [](const SavedStep& step) { return !step.number; };
+  files.resize(std::find_if(steps.begin(), steps.end(), is_unnumbered) - steps.begin());
+  CompareFiles(Generalized(std::move(files)), steps);
   for (size_t i = 0; i < steps.size(); ++i) {
     if (steps[i].problem.empty()) steps[i].problem = lost_tensors[i];
   }

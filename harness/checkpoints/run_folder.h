@@ -21,12 +21,16 @@ struct SavedStep {
   int64_t tensors = 0;
 };
 
+// The folder itself or, while all its data is in one subfolder such as `checkpoints`, that one.
+// Throws BadInput.
+fs::path RunFolderOf(const fs::path& folder);
+
 // Lists the steps in a folder, oldest first: what is named as a step, and whatever is named like
 // one of the `choices` that made the folder ambiguous. No values are read.
 //
-// A step is whole by its own files if each can be read and no tensor has a hole. It must also have
-// the files that most of its siblings have, and the trainer's state and the tensors that the
-// earlier ones have.
+// A step is whole by its own files if each can be read and no tensor has a hole. A numbered one
+// must also have the files that most of its siblings have, and the trainer's state and the tensors
+// that the earlier ones have.
 std::vector<SavedStep> SurveySteps(const fs::path& folder, const std::vector<std::string>& choices,
                                    const OnProgress& progress);
 

@@ -26,6 +26,7 @@ void KeepUnder(std::string prefix, Checkpoint& checkpoint) {
   }
   std::erase_if(checkpoint.entries, std::not_fn(is_under));
   for (Entry& entry : checkpoint.entries) entry.key.erase(0, prefix.size());
+  checkpoint.foreign_files.clear();
   if (const Part* part = checkpoint.PartOf(prefix)) checkpoint.home = part->home;
   std::erase_if(checkpoint.parts,
                 [&](const Part& part) { return !part.prefix.starts_with(prefix); });
@@ -93,11 +94,14 @@ void RenameKeys(const std::vector<std::string>& rules, Checkpoint& checkpoint) {
 }
 
 void FilterKeys(const KeyFilter& filter, Checkpoint& checkpoint) {
+  const auto is_dropped = [&](const std::string& key) {
+    return (!filter.include.empty() && !MatchesAny(filter.include, key)) ||
+           MatchesAny(filter.exclude, key);
+  };
+  std::erase_if(checkpoint.foreign_files, [&](const auto& file) { return is_dropped(file.first); });
   std::erase_if(checkpoint.entries, [&](const Entry& entry) {
-    return (!filter.include.empty() && !MatchesAny(filter.include, entry.key)) ||
-           MatchesAny(filter.exclude, entry.key) ||
-           (filter.tensors_only && entry.literal() != nullptr &&
-            entry.standing != Standing::kSubclass);
+    return is_dropped(entry.key) || (filter.tensors_only && entry.literal() != nullptr &&
+                                     entry.standing != Standing::kSubclass);
   });
 }
 
@@ -128,9 +132,7 @@ void UnwrapKeys(Checkpoint& checkpoint) {
 void RequireRanksFit(const Checkpoint& checkpoint) {
   for (const Entry& entry : checkpoint.entries) {
     const auto* unreadable = std::get_if<Unreadable>(&entry.content);
-    if (unreadable == nullptr || unreadable->misfit_file.empty()) continue;
-    throw BadFile(unreadable->misfit_file,
-                  unreadable->what + " If it is each rank's own state, --exclude it");
+    if (unreadable != nullptr && !unreadable->refusal.empty()) throw BadInput(unreadable->refusal);
   }
 }
 

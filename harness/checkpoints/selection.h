@@ -34,8 +34,8 @@ void UnwrapKeys(Checkpoint& checkpoint);
 // Throws BadFile for the first tensor that has a hole or an overlap.
 void RequireIntact(const Checkpoint& checkpoint);
 
-// The part of that which `inspect` needs: throws BadFile for a key under which ranks' files do not
-// fit together.
+// The part of that which `inspect` needs: throws BadInput for a key under which ranks' files do not
+// fit together, or that stands for a further model that is damaged.
 void RequireRanksFit(const Checkpoint& checkpoint);
 
 // For each entry, the first entry whose tensor is the same view of the same bytes, or else itself.

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "harness/base/text.h"
 #include "harness/checkpoints/consolidate.h"
 #include "harness/checkpoints/diff.h"
 #include "harness/checkpoints/selection.h"
@@ -33,10 +34,13 @@ OnProgress ProgressBar(Terminal& terminal) {
 }
 
 // Rename rules apply to the last checkpoint on the command line, and filters after them.
-Checkpoint OpenArgument(const CheckpointOptions& options, const std::string& argument) {
-  Checkpoint checkpoint = OpenSelected(argument, {options.dequantize});
-  if (&argument == &options.actual) RenameKeys(options.renames, checkpoint);
-  FilterKeys({options.include, options.exclude, options.tensors_only}, checkpoint);
+Checkpoint OpenArgument(const Options& options, const std::string& argument) {
+  const CheckpointOptions& given = options.checkpoint;
+  // Only the first shard reports on keys that one side lacks.
+  const bool checks_copies = options.command != Command::kInspect && options.shard.index == 1;
+  Checkpoint checkpoint = OpenSelected(argument, {given.dequantize, checks_copies});
+  if (&argument == &given.actual) RenameKeys(given.renames, checkpoint);
+  FilterKeys({given.include, given.exclude, given.tensors_only}, checkpoint);
   return checkpoint;
 }
 
@@ -50,37 +54,46 @@ void DiffArguments(const Options& options, const OnProgress& progress, Checkpoin
   }
   for (const std::string& rule : options.tolerances)
     allowed.rules.push_back(ParseToleranceRule(rule));
-  const Checkpoint expected = OpenArgument(given, given.expected);
-  const Checkpoint actual = OpenArgument(given, given.actual);
+  const Checkpoint expected = OpenArgument(options, given.expected);
+  const Checkpoint actual = OpenArgument(options, given.actual);
   run.inputs = {Summarize("expected", expected), Summarize("actual", actual)};
   Diff(expected, actual, allowed, progress, run.result);
 }
 
+void ListSteps(const fs::path& folder, const Names& choices, const OnProgress& progress,
+               CheckpointRun& run) {
+  run.run_folder = folder;
+  run.steps = SurveySteps(folder, choices, progress);
+  Names others = choices;
+  for (const SavedStep& step : run.steps) {
+    std::erase(others, step.name);
+    if (!step.problem.empty()) run.result.findings.push_back({"layout", {step.name}, step.problem});
+  }
+  if (!others.empty()) {
+    run.result.notes.push_back("not named as steps, and not inspected: " + QuotedFew(others));
+  }
+}
+
 void InspectArgument(const Options& options, const OnProgress& progress, CheckpointRun& run) {
   const std::string& path = options.checkpoint.actual;
-  const auto survey = [&](const Names& choices) {
-    std::error_code error;
-    run.run_folder = path;
-    if (fs::is_directory(path, error)) run.steps = SurveySteps(path, choices, progress);
-  };
+  std::error_code error;
+  const bool is_folder = fs::is_directory(path, error);
   Checkpoint checkpoint;
   try {
-    checkpoint = OpenArgument(options.checkpoint, options.checkpoint.actual);
+    checkpoint = OpenArgument(options, path);
   } catch (const Ambiguous& ambiguous) {
-    survey(ambiguous.folder() == path ? ambiguous.choices() : Names());
-    if (run.steps.empty() || ambiguous.folder() != path) throw;
-    for (const SavedStep& step : run.steps) {
-      if (!step.problem.empty())
-        run.result.findings.push_back({"layout", {step.name}, step.problem});
-    }
+    if (!is_folder || (ambiguous.folder() != path && ambiguous.folder() != RunFolderOf(path)))
+      throw;
+    ListSteps(ambiguous.folder(), ambiguous.choices(), progress, run);
+    if (run.steps.empty()) throw;
     return;
   } catch (const BadInput&) {
     // Whoever cannot load the step that `latest` names wants to know of the others.
-    survey({});
+    if (is_folder) ListSteps(path, {}, progress, run);
     if (run.steps.size() < 2) run.steps.clear();
     throw;
   }
-  survey({});
+  if (is_folder) ListSteps(path, {}, progress, run);
   run.inputs = {Summarize("checkpoint", checkpoint)};
   run.inspection = Inspect(checkpoint, !options.checkpoint.quick, progress, run.result);
   run.inspected = std::move(checkpoint);
@@ -89,7 +102,7 @@ void InspectArgument(const Options& options, const OnProgress& progress, Checkpo
 void ConsolidateArgument(const Options& options, const OnProgress& progress, CheckpointRun& run) {
   const CheckpointOptions& given = options.checkpoint;
   if (given.out.empty()) throw BadInput("OUT is empty");
-  Checkpoint checkpoint = OpenArgument(given, given.actual);
+  Checkpoint checkpoint = OpenArgument(options, given.actual);
   if (!given.keep_wrappers) UnwrapKeys(checkpoint);
   run.inputs = {Summarize("checkpoint", checkpoint)};
   Consolidate(std::move(checkpoint),

@@ -2,6 +2,7 @@
 
 #include "harness/checkpoints/companions.h"
 #include "harness/formats/listing.h"
+#include "harness/formats/name_words.h"
 #include "harness/formats/sniff.h"
 #include "harness/gate/named_target.h"
 #include "harness/gate/suite.h"
@@ -36,6 +37,13 @@ std::vector<fs::path> InputsOf(const Options& options) {
   return {inputs.begin(), inputs.end()};
 }
 
+// Every form of report has its verdict, or our name, near its start.
+bool StartsAsReport(const std::string& start) {
+  return start.empty() || start.starts_with("<!doctype html>") ||
+         start.find("\"verdict\"") != std::string::npos ||
+         start.find("shardcheck ") != std::string::npos;
+}
+
 // What an existing file is, if some command would read it. Otherwise empty.
 std::string_view KindOfInput(const fs::path& path, const std::string& start) {
   if (path.extension() == ".py") return "Python file";
@@ -43,22 +51,18 @@ std::string_view KindOfInput(const fs::path& path, const std::string& start) {
   if (start.starts_with("\177ELF") || start.starts_with("#!")) return "program";
   const Container container = Sniff(OpenRange(path));
   if (container == Container::kEmpty) return {};
-  if (IsDataFile(path) || (container != Container::kJson && container != Container::kUnknown) ||
-      path.filename().string().ends_with(".index.json")) {
+  if (IsDataFile(path) || (container != Container::kJson && container != Container::kUnknown)) {
     return "checkpoint";
   }
   const auto has = [&](const char* text) { return start.find(text) != std::string::npos; };
   if (container == Container::kJson && has("\"format\"") && !has("\"verdict\"")) {
     return "saved case or golden manifest";
   }
-  return IsCompanionName(path.filename()) ? "model's file" : "";
-}
-
-// Every form of report has its verdict, or our name, near its start.
-bool StartsAsReport(const std::string& start) {
-  return start.empty() || start.starts_with("<!doctype html>") ||
-         start.find("\"verdict\"") != std::string::npos ||
-         start.find("shardcheck ") != std::string::npos;
+  const std::string name = path.filename();
+  const bool is_models = IsCompanionName(name) || name.ends_with(".jinja") ||
+                         name.starts_with("latest") || name == "metadata.json" ||
+                         NamesTrainerState(path.stem().string());
+  return is_models && !StartsAsReport(start) ? "checkpoint file" : "";
 }
 
 fs::path Unlinked(const fs::path& path) {
@@ -80,13 +84,17 @@ void RequireNoInput(const Options& options, const fs::path& report) {
                     report.string()));
   };
   std::error_code error;
+  const std::string name = report.filename();
   if (const fs::path out = options.checkpoint.out; !out.empty()) {
-    const std::string name = report.filename();
-    const bool is_written =
-        IsCompanionName(name) || name.starts_with("model") || name.ends_with(".py");
+    const bool is_written = IsCompanionName(name) || name.ends_with(".py");
     if (Unlinked(report) == Unlinked(out) || (is_written && LiesIn(report, out))) {
       throw refuse("output");
     }
+  }
+  // Even a new file of such a name would change how its folder is read.
+  if (name.ends_with(".safetensors") || name.ends_with(".index.json") ||
+      name.ends_with(".metadata")) {
+    throw refuse("checkpoint file");
   }
   if (report.string().starts_with("/dev/std") || !fs::is_regular_file(report, error)) return;
   const FileRange range = OpenRange(report);

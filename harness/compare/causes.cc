@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "harness/base/errors.h"
 #include "harness/base/interrupt.h"
@@ -220,6 +221,14 @@ bool Agree(const TensorSource& expected, const TensorSource& actual, const Toler
                    {actual.dtype(), actual.Read(start, count).bytes().data()}, count, tolerance)
                .count == 0;
   });
+}
+
+bool AreVaried(const TensorSource& source, int64_t start, int64_t count) {
+  constexpr int64_t kSampleElements = 64;
+  const Tensor sample = source.Read(start, std::min(count, kSampleElements));
+  std::set<std::string_view> distinct;
+  for (int64_t i = 0; i < sample.size(); ++i) distinct.insert(sample.Elements(i));
+  return 2 * std::ssize(distinct) > std::max<int64_t>(2, sample.size());
 }
 
 Lookalike Transposed(const TensorSource& matrix) {

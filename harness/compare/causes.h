@@ -48,6 +48,10 @@ Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
 // Whether tensors of one size agree in row-major order. Stops at the first block that does not.
 bool Agree(const TensorSource& expected, const TensorSource& actual, const Tolerance& tolerance);
 
+// Whether the values from `start` on differ enough that finding them elsewhere means something. A
+// norm's ones or a mask would be found anywhere.
+bool AreVaried(const TensorSource& source, int64_t start, int64_t count);
+
 // The values of a matrix's transpose. The matrix must outlive the result.
 Lookalike Transposed(const TensorSource& matrix);
 

@@ -57,6 +57,7 @@ std::optional<Lookalike> FirstShardRepeated(const TensorSource& expected, int64_
   if (std::count_if(at.begin(), at.end(), is_set) != 1) return std::nullopt;
   const size_t dim = std::find_if(at.begin(), at.end(), is_set) - at.begin();
   if (shape[dim] % at[dim] != 0) return std::nullopt;
+  if (!AreVaried(expected, 0, first_wrong)) return std::nullopt;
   const int64_t times = shape[dim] / at[dim];
   return Lookalike{
       fmt::format("holds the first of {0} shards of dimension {1} repeated {0} times, as if each "

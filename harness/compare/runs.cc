@@ -86,8 +86,15 @@ class RunFinder {
       }
       at += run.count + padding;
     }
-    // Any value is a run of one.
+    // Any value is a run of one, and where few values occur, any short run is found somewhere.
     if (moved.empty() || count < 2 * std::ssize(moved)) return std::nullopt;
+    const Run& longest = *std::max_element(moved.begin(), moved.end(),
+                                           [](auto& a, auto& b) { return a.count < b.count; });
+    if (!AreVaried(*tensors_[longest.origin.tensor].expected, longest.origin.index,
+                   longest.count) ||
+        2 * tensors_[tensor].errors.count < count || tensors_[tensor].errors.count < 2) {
+      return std::nullopt;
+    }
     return moved;
   }
 
@@ -240,9 +247,18 @@ void FindMovedRuns(std::vector<WrongTensor>& tensors) {
   RunFinder finder(tensors);
   if (!finder.Probe(*worst)) return;
   finder.Search();
+  std::map<size_t, std::vector<Run>> moved;
+  size_t count = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!tensors[i].cause.empty()) continue;
-    if (const auto runs = finder.Follow(i)) tensors[i].cause = DescribeRuns(*runs, tensors);
+    if (std::optional<std::vector<Run>> runs = finder.Follow(i)) {
+      count += runs->size();
+      moved[i] = *std::move(runs);
+    }
+  }
+  // One run alone is a shift: partitions change places in twos at least.
+  if (count < 2) return;
+  for (const auto& [i, runs] : moved) {
+    if (tensors[i].cause.empty()) tensors[i].cause = DescribeRuns(runs, tensors);
   }
 }
 

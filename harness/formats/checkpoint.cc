@@ -9,11 +9,26 @@
 #include "harness/formats/file_series.h"
 #include "harness/formats/folder.h"
 #include "harness/formats/four_bit.h"
+#include "harness/formats/listing.h"
+#include "harness/formats/name_words.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/whole_files.h"
 
 namespace shardcheck {
 namespace {
+
+bool HasSiblingRank(const fs::path& path) {
+  const fs::path folder = fs::absolute(path).parent_path();
+  const std::string name = path.filename();
+  const auto has_other = [](const Names& names, const std::string& own) {
+    return std::any_of(names.begin(), names.end(), [&](const std::string& other) {
+      return other != own && WithoutNumbers(other) == WithoutNumbers(own);
+    });
+  };
+  if (name.starts_with("consolidated.")) return has_other(List(folder).files, name);
+  return folder.filename().string().starts_with("mp_rank_") &&
+         has_other(List(folder.parent_path()).folders, folder.filename());
+}
 
 Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   std::error_code error;
@@ -28,8 +43,17 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
     throw BadInput("it is one file of a Distributed Checkpoint; give its folder");
   }
   if (container == Container::kJson) return ReadIndexed(path, options);
+  const FileSeries series = GroupIntoSeries(path.parent_path(), {path.filename().string()}).front();
+  // llama.cpp takes a split model by the name of its first file.
+  if (container == Container::kGguf && series.total.value_or(1) > 1) {
+    if (auto whole = ReadByPattern(series.folder / series.Pattern(), options))
+      return *std::move(whole);
+  }
   Checkpoint checkpoint = ReadWholeFile(path, options);
-  const FileSeries series = GroupIntoSeries({}, {path.filename().string()}).front();
+  if (HasSiblingRank(path)) {
+    checkpoint.notes.emplace_back(
+        "it is one of several ranks' files, so its tensors may be only that rank's shards");
+  }
   if (series.total.value_or(1) > 1 || series.numbering == FileSeries::Numbering::kOpenParts) {
     checkpoint.notes.push_back(
         fmt::format("by its name it is one of {} parts; give its folder to read them all",
@@ -89,6 +113,8 @@ void Checkpoint::Adopt(Checkpoint other, const std::string& prefix, bool is_rank
   for (const std::string& note : other.notes) {
     notes.push_back(prefix.empty() ? note : fmt::format("{}: {}", prefix, note));
   }
+  for (const auto& [name, file] : other.foreign_files)
+    foreign_files[fs::path(prefix) / name] = file;
   if (!prefix.empty()) parts.push_back({prefix, is_rank, other.home});
   for (Part& part : other.parts) {
     part.prefix = Dotted(prefix, part.prefix);
@@ -108,18 +134,14 @@ const Part* Checkpoint::PartOf(std::string_view key) const {
 Checkpoint OpenCheckpoint(const fs::path& path, const ReadOptions& options) {
   if (path.empty()) throw BadFile("''", "a checkpoint's path is empty");
   return Naming(path, [&] {
-    try {
-      Checkpoint checkpoint = ReadByContent(path, options);
-      checkpoint.path = path;
-      if (!checkpoint.home && checkpoint.parts.empty()) {
-        checkpoint.home = checkpoint.files.front().parent_path();
-      }
-      NumberRepeatedKeys(checkpoint);
-      if (options.dequantize) DequantizeBitsAndBytes(checkpoint);
-      return checkpoint;
-    } catch (const std::bad_alloc&) {
-      throw BadInput("its metadata does not fit in memory");
+    Checkpoint checkpoint = ReadByContent(path, options);
+    checkpoint.path = path;
+    if (!checkpoint.home && checkpoint.parts.empty()) {
+      checkpoint.home = checkpoint.files.front().parent_path();
     }
+    NumberRepeatedKeys(checkpoint);
+    if (options.dequantize) DequantizeBitsAndBytes(checkpoint);
+    return checkpoint;
   });
 }
 

@@ -55,9 +55,9 @@ struct Literal {
 // Something that is in the checkpoint, and cannot be compared.
 struct Unreadable {
   std::string what;
-  // Set where ranks' files do not fit together under this key, to the file that `what` speaks of.
-  // That is bad input, unless a selection drops the key as each rank's own state.
-  std::string misfit_file;
+  // Set where this is bad input unless a selection drops the key, as for ranks' files that do not
+  // fit together under it: the whole message, which names the file.
+  std::string refusal;
 };
 
 enum class Standing : uint8_t {
@@ -108,6 +108,8 @@ struct Checkpoint {
   std::vector<fs::path> files;
   // What a user should know of how it was read.
   std::vector<std::string> notes;
+  // What may be weights in formats that are not read, by their paths within the folder.
+  std::map<std::string, fs::path> foreign_files;
   // Keys under none of these are the main model's.
   std::vector<Part> parts;
   // The folder in which the main model's configuration would lie, if there is a main model.
@@ -127,6 +129,8 @@ std::string Dotted(std::string_view prefix, std::string_view key);
 struct ReadOptions {
   // Whether 4-bit weights read as the floats that they stand for, and not as their stored parts.
   bool dequantize = false;
+  // Whether what seems a copy of a folder's model is held to it in full, or only by a sample.
+  bool checks_copies = false;
 };
 
 // Recognises a file or folder by its content, and reads all but the tensors' values. Throws

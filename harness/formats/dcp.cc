@@ -8,12 +8,12 @@
 #include "harness/base/parallel.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/coverage.h"
+#include "harness/formats/decompressor.h"
 #include "harness/formats/json_scan.h"
 #include "harness/formats/rank_state.h"
 #include "harness/formats/safetensors.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/state_walker.h"
-#include "harness/formats/unpacking.h"
 #include "harness/formats/whole_files.h"
 
 namespace shardcheck {
@@ -269,7 +269,7 @@ class DcpReader {
   void WithItem(const DcpKey& key, const DcpItem& item, Read read) {
     try {
       const FileRange range = item.file->range.Part(item.offset, item.length, key.key);
-      read(TorchFile(item.compressed ? unpacker_.Zstd(range) : range));
+      read(TorchFile(item.compressed ? decompressor_.Zstd(range) : range));
     } catch (const BadFile&) {
       throw;
     } catch (const BadInput& error) {
@@ -335,7 +335,7 @@ class DcpReader {
   std::unordered_map<std::string_view, DcpKey*> by_key_;
   std::map<std::string, DcpFile> files_;
   int64_t chunks_left_ = 0;
-  Unpacker unpacker_;
+  Decompressor decompressor_;
   Checkpoint checkpoint_;
 };
 

@@ -2,14 +2,18 @@
 
 #include <fnmatch.h>
 
+#include <set>
+
 #include "harness/base/interrupt.h"
 #include "harness/base/text.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/folder_items.h"
 #include "harness/formats/folder_layouts.h"
+#include "harness/formats/model_copies.h"
 #include "harness/formats/name_words.h"
 #include "harness/formats/rank_files.h"
 #include "harness/formats/step_pointer.h"
+#include "harness/formats/trainer_state.h"
 
 namespace shardcheck {
 namespace {
@@ -18,6 +22,8 @@ namespace {
 struct FolderModel {
   FolderItem item;
   std::optional<Checkpoint> content;
+  // Whether it is known, by its place alone, to be the main model in another form.
+  bool is_other_form = false;
 };
 
 using FolderModels = std::vector<FolderModel*>;
@@ -29,6 +35,29 @@ void PreferModels(FolderModels& models, Predicate holds) {
 }
 
 bool NamesRank(const FolderItem& item) { return HasWord(item.name, {"rank"}); }
+
+// Stands for an item that cannot be read, so that a selection can still leave it out.
+Checkpoint StandIn(const FolderItem& item, const BadInput& error, bool is_optional) {
+  Unreadable unreadable{error.what()};
+  if (!is_optional) {
+    unreadable.refusal =
+        fmt::format("{}; --exclude {} leaves it out", error.what(), ShellWord(item.prefix + ".*"));
+  }
+  Checkpoint checkpoint;
+  checkpoint.Add({"?", std::move(unreadable)});
+  return checkpoint;
+}
+
+void CollectForeignFiles(const Listing& listing, const fs::path& below, int depth_left,
+                         std::map<std::string, fs::path>& files) {
+  for (const std::string& name : listing.files) {
+    if (IsForeignWeights(listing.folder / name)) files[below / name] = listing.folder / name;
+  }
+  for (const std::string& name : listing.folders) {
+    if (depth_left == 0) break;
+    CollectForeignFiles(List(listing.folder / name), below / name, depth_left - 1, files);
+  }
+}
 
 class FolderReader {
  public:
@@ -57,7 +86,7 @@ class FolderReader {
 
   // Requires that Read gave nothing.
   [[noreturn]] void RefuseEmpty() const {
-    const Names foreign = ForeignFiles();
+    const Names foreign = NamesOf(ForeignFiles({}));
     std::string cause = "it holds no checkpoint";
     if (!foreign.empty())
       cause += fmt::format("; the format of {} is not read", QuotedFew(foreign));
@@ -124,23 +153,50 @@ class FolderReader {
     return checkpoint;
   }
 
+  // Beside a model's own files, a pointer names the engine's state of the same step.
+  bool IsOwnEngineState(const FolderItem& item) const {
+    if (!pointed_.empty() || item.series) return false;
+    try {
+      const std::optional<StepPointer> pointer = FindStepPointer(listing_);
+      return pointer && pointer->target == item.name;
+    } catch (const BadInput&) {
+      return false;  // People delete that state, and leave the pointer.
+    }
+  }
+
+  // Nothing if it holds no weights.
+  std::optional<Checkpoint> ReadWeights(const FolderItem& item) const {
+    // Opening every rank's would take as long again as opening the model.
+    if (NamesOptimizer(item.name) && item.is_ranked() &&
+        !OptimizerFileHoldsWeights(item.series->first())) {
+      return std::nullopt;
+    }
+    std::optional<Checkpoint> content = ReadItem(item);
+    if (content && !HoldsWeights(*content, item.name)) content.reset();
+    return content;
+  }
+
   // Puts the item among the models, or among what is not read.
   void Sort(FolderItem item, bool has_main) {
-    if (has_main && IsOtherStep(item)) return other_steps_.push_back(item.name);
-    const bool is_optimizer = NamesOptimizer(item.name);
-    // Opening these would take as long again as opening the model.
-    if (is_optimizer && item.is_ranked()) return no_weights_.push_back(item.name);
-    if (!has_main && !is_optimizer && MayBeStep(item)) return models_.push_back({std::move(item)});
+    const bool is_engines = has_main && IsOwnEngineState(item);
+    if (has_main && !is_engines && IsOtherStep(item)) return other_steps_.push_back(item.name);
+    if (!has_main && !NamesOptimizer(item.name) && MayBeStep(item)) {
+      return models_.push_back({std::move(item)});
+    }
+    const bool is_original = has_main && NamesOriginal(item.name);
     std::optional<Checkpoint> content;
     try {
-      content = ReadItem(item);
-    } catch (const BadInput&) {
+      content = ReadWeights(item);
+    } catch (const BadInput& error) {
       // A clone often has only one of a model's formats, and pointers for the others.
-      if (has_main && NamesCopy(item)) return unreadable_.push_back(item.name);
-      if (!NamesTrainerState(item.name)) throw;
+      if (NamesTrainerState(item.name) || is_original || (has_main && NamesCopy(item.name))) {
+        return unreadable_.push_back(item.name);
+      }
+      if (!has_main) throw;
+      content = StandIn(item, error, is_engines);
     }
-    if (!content || !HoldsWeights(*content, item.name)) return no_weights_.push_back(item.name);
-    models_.push_back({std::move(item), std::move(content)});
+    if (!content) return no_weights_.push_back(item.name);
+    models_.push_back({std::move(item), std::move(content), is_engines || is_original});
   }
 
   [[noreturn]] void RefuseAmbiguous() const {
@@ -158,10 +214,12 @@ class FolderReader {
     // One array for each tensor: their names are the keys.
     if (std::all_of(files.begin(), files.end(), is_array) && folders.empty()) return nullptr;
     PreferModels(files, [](const FolderItem& item) { return !item.name.ends_with(".npy"); });
-    const auto is_step = [&](const FolderModel* folder) { return MayBeStep(folder->item); };
+    const auto is_step = [&](const FolderModel& model) {
+      return &model != files.front() && MayBeStep(model.item);
+    };
     // A loose file beside a run's steps may be anything, unless ranks saved it.
     const bool from_ranks = files.front()->content && files.front()->content->world > 1;
-    if (files.size() > 1 || (!from_ranks && std::any_of(folders.begin(), folders.end(), is_step))) {
+    if (files.size() > 1 || (!from_ranks && std::any_of(models_.begin(), models_.end(), is_step))) {
       RefuseAmbiguous();
     }
     return files.front();
@@ -215,10 +273,12 @@ class FolderReader {
       }
       if (!model.content) model.content = ReadItem(model.item);
       if (!model.content) continue;
-      const bool is_copy = NamesCopy(model.item) && IsCopyOf(whole, *model.content);
       for (Entry& entry : model.content->entries) {
-        if (is_copy) entry.standing = Standing::kAuxiliary;
+        if (model.is_other_form) entry.standing = Standing::kAuxiliary;
       }
+      const bool is_copy =
+          model.is_other_form ||
+          (NamesCopy(model.item.name) && MarkIfCopy(whole, *model.content, options_.checks_copies));
       (is_copy ? copies : further).push_back(model.item.prefix);
       if (whole.files.empty()) whole.writer = model.content->writer;
       const bool is_rank = !model.item.series && NamesRank(model.item);
@@ -232,27 +292,42 @@ class FolderReader {
     if (has_ranks) whole.notes.emplace_back(kRanksApartNote);
     if (!further.empty() && !has_ranks) {
       whole.notes.push_back(
-          fmt::format("each of {} is read under its name; PATH::NAME selects one, and --exclude "
-                      "'NAME.*' leaves one out",
+          fmt::format("further models, each under its own prefix: {}; PATH::NAME selects one, and "
+                      "--exclude 'NAME.*' leaves one out",
                       QuotedFew(further)));
     }
     if (!copies.empty()) {
-      whole.notes.push_back("copies of the main model, compared only where both sides have them: " +
-                            QuotedFew(copies));
+      whole.notes.push_back(
+          "other forms of the main model, compared only where both sides have them: " +
+          QuotedFew(copies));
     }
   }
 
-  Names ForeignFiles() const {
-    return listing_.Where(
-        [&](const std::string& name) { return IsForeignWeights(listing_.folder / name); });
+  // Those in the subfolders that were `read` are their readers' to find.
+  std::map<std::string, fs::path> ForeignFiles(const std::vector<fs::path>& read) const {
+    std::set<std::string> skipped = TopNames(listing_.folder, read);
+    skipped.insert(other_steps_.begin(), other_steps_.end());
+    Listing rest = listing_;
+    std::erase_if(rest.folders, [&](const std::string& name) { return skipped.contains(name); });
+    std::map<std::string, fs::path> files;
+    CollectForeignFiles(rest, {}, kFolderDepthMax, files);
+    return files;
+  }
+
+  static Names NamesOf(const std::map<std::string, fs::path>& files) {
+    Names names;
+    for (const auto& [name, path] : files) names.push_back(name);
+    return names;
   }
 
   void NoteUnread(Checkpoint& whole) const {
+    const std::map<std::string, fs::path> foreign = ForeignFiles(whole.files);
+    whole.foreign_files.insert(foreign.begin(), foreign.end());
     for (const auto& [what, names] :
          {std::pair{"not read, since they hold no weights", no_weights_},
           {"other steps, not read", other_steps_},
-          {"copies of the model that cannot be read", unreadable_},
-          {"files in formats that are not read", ForeignFiles()}}) {
+          {"trainer state or copies of the model that cannot be read", unreadable_},
+          {"in formats that are not read", NamesOf(foreign)}}) {
       if (!names.empty()) whole.notes.push_back(fmt::format("{}: {}", what, QuotedFew(names)));
     }
   }

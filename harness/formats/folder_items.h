@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "harness/formats/checkpoint.h"
 #include "harness/formats/file_series.h"
 #include "harness/formats/listing.h"
 
@@ -29,16 +28,5 @@ std::vector<FolderItem> ItemsOf(const Listing& listing, const std::vector<fs::pa
 
 // Whether all the data in a folder, to that depth, is named as numbered steps of a run.
 bool HoldsOnlySteps(const fs::path& folder, int depth_left);
-
-// Whether what was read under `name` has a tensor that is no optimizer's or generator's state, and
-// no counter or position of a trainer's.
-bool HoldsWeights(const Checkpoint& checkpoint, std::string_view name);
-
-// Whether libraries use `item` for the same model in another format or precision.
-bool NamesCopy(const FolderItem& item);
-
-// Whether most tensors of `other` are the main model's too, by their keys and a few of their
-// values, and none is a different one.
-bool IsCopyOf(const Checkpoint& main, const Checkpoint& other);
 
 }  // namespace shardcheck

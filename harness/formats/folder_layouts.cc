@@ -3,6 +3,7 @@
 #include "harness/base/text.h"
 #include "harness/formats/dcp.h"
 #include "harness/formats/megatron.h"
+#include "harness/formats/name_words.h"
 #include "harness/formats/rank_files.h"
 #include "harness/formats/safetensors_shards.h"
 #include "harness/formats/sniff.h"
@@ -158,13 +159,24 @@ std::optional<Checkpoint> TryLlama(const Listing& listing, const ReadOptions& op
   return checkpoint;
 }
 
+// Among steps, the last is the likely one. Among other things, any example could mislead.
+std::string SuggestNewest(const fs::path& folder, const Names& choices) {
+  const auto is_alike = [&](const std::string& name) {
+    return WithoutNumbers(name) == WithoutNumbers(choices.front());
+  };
+  if (!std::all_of(choices.begin(), choices.end(), is_alike)) return {};
+  const auto newest = std::max_element(choices.begin(), choices.end(), [](auto& a, auto& b) {
+    return StepNumber(a) < StepNumber(b);
+  });
+  return ", such as " + ShellWord((folder / *newest).string());
+}
+
 }  // namespace
 
 Ambiguous::Ambiguous(const fs::path& folder, Names choices)
-    : BadFile(folder,
-              fmt::format("it holds several steps or models, or files of different saves "
-                          "({}); give the one that you mean, such as {}",
-                          QuotedFew(choices), ShellWord((folder / choices.back()).string()))),
+    : BadFile(folder, fmt::format("it holds several steps or models, or files of different saves "
+                                  "({}); give the one that you mean{}",
+                                  QuotedFew(choices), SuggestNewest(folder, choices))),
       folder_(folder),
       choices_(std::move(choices)) {}
 

@@ -125,14 +125,21 @@ struct QuantState {
 QuantState ParseQuantState(const TensorSource& stored) {
   if (stored.size() > 65536) throw BadInput("its quant_state is far too long");
   QuantState state;
+  std::unordered_set<std::string> fields;
   ScanJsonObject(stored.ReadAll().bytes(), "its quant_state", [&](const JsonItem& item) {
     const std::string& field = item.path[0];
+    if (item.type != JsonItem::Type::kOther) fields.insert(field);
     if (field == "dtype") state.dtype = item.text;
     if (field == "shape" && item.path.size() > 1) state.shape.push_back(item.Count());
     if (field == "blocksize") state.block = item.Count();
     if (field == "nested_blocksize") state.nested_block = item.Count();
     if (field == "nested_offset") state.nested_offset = item.real;
   });
+  std::vector<std::string> needed = {"dtype", "shape", "blocksize"};
+  if (state.nested_block) needed.insert(needed.end(), {"nested_blocksize", "nested_offset"});
+  for (const std::string& field : needed) {
+    if (!fields.contains(field)) throw BadInput(fmt::format("its quant_state lacks \"{}\"", field));
+  }
   return state;
 }
 
@@ -154,6 +161,8 @@ DenseTensor DequantizeWeight(const QuantState& state,
           const double product = table.At(static_cast<int64_t>(code)).real() * scale;
           return RoundedTo(DType::kFloat32, RoundedTo(DType::kFloat32, product) + offset);
         });
+  } else if (Info(absmax.dtype()).family != Family::kFloat) {
+    throw BadInput("its absmax holds codes, but its quant_state lacks \"nested_blocksize\"");
   }
   return Dequantized(type, state.shape, part(""), part(".quant_map"), state.block, scales);
 }

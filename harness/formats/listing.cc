@@ -3,6 +3,7 @@
 #include <set>
 
 #include "harness/formats/bounds.h"
+#include "harness/formats/name_words.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/zip.h"
 
@@ -56,6 +57,15 @@ Listing List(const fs::path& folder) {
   return listing;
 }
 
+std::set<std::string> TopNames(const fs::path& folder, const std::vector<fs::path>& paths) {
+  std::set<std::string> names;
+  for (const fs::path& path : paths) {
+    const fs::path inside = path.lexically_relative(folder);
+    if (!inside.empty()) names.insert(inside.begin()->string());
+  }
+  return names;
+}
+
 bool IsDataFile(const fs::path& path) {
   static const std::set<fs::path> extensions = {".pt",     ".pth",  ".ckpt", ".safetensors",
                                                 ".distcp", ".gguf", ".npy",  ".npz"};
@@ -92,7 +102,9 @@ bool IsForeignWeights(const fs::path& path) {
   static const std::set<fs::path> extensions = {".bin",  ".h5",  ".keras", ".msgpack",
                                                 ".onnx", ".ot",  ".pb",    ".pkl",
                                                 ".pt2",  ".pte", ".nemo",  ".tflite"};
-  return extensions.contains(path.extension()) && !IsDataFile(path);
+  std::error_code error;
+  return extensions.contains(path.extension()) && fs::is_regular_file(path, error) &&
+         !NamesTrainerState(path.filename().string()) && !IsDataFile(path);
 }
 
 bool HoldsData(const fs::path& folder) { return HoldsDataWithin(folder, kFolderDepthMax); }

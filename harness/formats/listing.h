@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct Listing {
 
 // Throws BadFile.
 Listing List(const fs::path& folder);
+
+// The names in `folder` of the files that `paths` are, and of the subfolders that they lie in.
+std::set<std::string> TopNames(const fs::path& folder, const std::vector<fs::path>& paths);
 
 // Whether a file is in a format that is read. One that is damaged has only its name to show that.
 bool IsDataFile(const fs::path& path);

@@ -91,6 +91,11 @@ bool NamesTrainerState(std::string_view name) {
                   {"state", "states", "lr", "grad", "content", "cpu", "cuda"});
 }
 
+bool NamesResults(std::string_view name) {
+  return SaysOnly(name, {"eval", "preds", "predictions", "results", "labels", "metrics", "losses"},
+                  {"train", "test", "val", "validation", "step", "epoch"});
+}
+
 bool NamesStep(std::string_view name) {
   Vocabulary marks = kStepWords;
   marks.insert(marks.end(), kEpochWords.begin(), kEpochWords.end());

@@ -19,6 +19,9 @@ bool NamesOptimizer(std::string_view name);
 // Only what a trainer keeps beside the weights: "rng_state_0.pth", "training_args.bin".
 bool NamesTrainerState(std::string_view name);
 
+// What an evaluation wrote: "eval_predictions.npy".
+bool NamesResults(std::string_view name);
+
 // Only a numbered step of a run: "checkpoint-500", "global_step2", "epoch=1-step=100.ckpt".
 bool NamesStep(std::string_view name);
 

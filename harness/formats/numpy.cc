@@ -9,9 +9,9 @@
 #include "harness/base/text.h"
 #include "harness/formats/bounds.h"
 #include "harness/formats/byte_stream.h"
+#include "harness/formats/decompressor.h"
 #include "harness/formats/sniff.h"
 #include "harness/formats/state_walker.h"
-#include "harness/formats/unpacking.h"
 
 namespace shardcheck {
 namespace {
@@ -150,6 +150,14 @@ Entry ReadNpyEntry(std::string key, const FileRange& range) {
   const ArrayHeader header{plain ? std::string(dtype.substr(2, dtype.find('\'', 2) - 2)) : "record",
                            plain && dtype[1] == '>', order.starts_with("True"),
                            ParseNpyShape(NpyField(text, "shape"))};
+  if (const int64_t size = range.size - in.position();
+      header.code.find_first_of("SUMm") == 0 && size <= kHeaderBytesMax) {
+    const size_t hash =
+        std::hash<std::string>()(text + range.Read(in.position(), size, "its values"));
+    return {std::move(key),
+            Literal{fmt::format("numpy.ndarray({} {} with hash 0x{:016x})",
+                                Abridged(header.code, 60), Describe(header.shape), hash)}};
+  }
   auto content =
       ViewArray(header, range.file, range.offset + in.position(), range.size - in.position());
   return WholeEntry(std::move(key), Widened(std::move(content)), Standing::kState);
@@ -191,10 +199,10 @@ bool IsNpz(const ZipReader& zip) {
 Checkpoint ReadNpz(const ZipReader& zip) {
   Checkpoint checkpoint{{}, "npz", "numpy"};
   checkpoint.tensors_only = true;
-  Unpacker unpacker;
+  Decompressor decompressor;
   for (const std::string& name : zip.Names()) {
     const std::string key = name.substr(0, name.size() - kNpySuffix.size());
-    checkpoint.Add(ForKey(key, [&] { return ReadNpyEntry(key, zip.Unpack(name, unpacker)); }));
+    checkpoint.Add(ForKey(key, [&] { return ReadNpyEntry(key, zip.Unpack(name, decompressor)); }));
   }
   return checkpoint;
 }

@@ -203,7 +203,12 @@ void RankState::Merge(RankedEntry entry, int rank, const fs::path& path) {
 Entry Combine(RankedEntry entry) {
   if (entry.form == Form::kLiteral) return {entry.key, std::move(entry.literal), entry.standing};
   if (entry.form == Form::kUnreadable) {
-    return {entry.key, Unreadable{entry.literal.text, entry.misfit_file}, entry.standing};
+    Unreadable unreadable{entry.literal.text};
+    if (!entry.misfit_file.empty()) {
+      unreadable.refusal = fmt::format("{}: {} If it is each rank's own state, --exclude it",
+                                       entry.misfit_file, unreadable.what);
+    }
+    return {entry.key, std::move(unreadable), entry.standing};
   }
   Entry combined = CombineTensor(entry);
   combined.standing = entry.standing;

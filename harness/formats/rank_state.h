@@ -28,7 +28,7 @@ struct RankedEntry {
   std::vector<int> positions;
   // For kLiteral, the value. For kUnreadable, its text says what it is.
   Literal literal;
-  // As in Unreadable.
+  // Set where the ranks' files do not fit together under this key, to the file at fault.
   std::string misfit_file;
   // The first rank that has it, and the lowest that does not, if files come in rank order.
   int first_rank = 0;

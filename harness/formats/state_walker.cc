@@ -19,6 +19,16 @@ bool IsModule(Pickled value) {
                                               value.Name().starts_with("__torch__."));
 }
 
+// torch.fx pickles a module as a call that is given its attributes.
+std::optional<Pickled> AttributesInArguments(Pickled object) {
+  const Pickled arguments = object.Arguments();
+  if (arguments.size() == 0 || !arguments[0].is(Pickled::Type::kDict) ||
+      !arguments[0].Find("_modules").is(Pickled::Type::kDict)) {
+    return std::nullopt;
+  }
+  return arguments[0];
+}
+
 bool IsNumberArray(Pickled value) {
   const std::optional<PickledArray> array = AsPickledArray(value);
   return array && array->holds_numbers();
@@ -160,6 +170,15 @@ void StateWalker::DescendTensor(const std::string& key, Pickled value, const Ten
 }
 
 void StateWalker::DescendObject(const std::string& key, Pickled object, Standing standing) {
+  if (const std::optional<Pickled> attributes = AttributesInArguments(object)) {
+    (*visit_)({Child(key, "__class__"), object, Standing::kAuxiliary, true});
+    return DescendModule(key, *attributes, standing);
+  }
+  if (const Pickled arguments = object.Arguments();
+      object.Named("OptimizedModule") && arguments.size() > 0 && IsModule(arguments[0])) {
+    // Its state repeats the module, with the compiler's settings.
+    return Descend(Child(key, "_orig_mod"), arguments[0], standing);
+  }
   // A subclass of dict or list is its items.
   const bool has_items = !object.Pairs().is_none() || !object.Appended().is_none();
   if (!has_items) (*visit_)({Child(key, "__class__"), object, Standing::kAuxiliary, true});

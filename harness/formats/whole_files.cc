@@ -42,7 +42,10 @@ void FinishScript(const TorchFile& file, const ReadOptions& options, Checkpoint&
   std::erase_if(checkpoint.entries,
                 [](const Entry& entry) { return entry.key.ends_with("__class__"); });
   for (Entry& entry : checkpoint.entries) {
-    if (entry.literal() != nullptr) entry.standing = Standing::kAuxiliary;
+    // A recurrent layer lists its weights a second time.
+    if (entry.literal() != nullptr || entry.key.find("_flat_weights.") != std::string::npos) {
+      entry.standing = Standing::kAuxiliary;
+    }
   }
   const TorchFile constants = file.Constants();
   StateWalker walker(constants, options);

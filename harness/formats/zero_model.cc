@@ -144,7 +144,14 @@ class ZeroModelReader {
       const std::string key = fmt::format("deepspeed.{}", root.Key(i).Text());
       walker.Walk(key, root.Value(i), [&](const StateWalker::Leaf& leaf) {
         if (leaf.class_only || !AsTensorCall(leaf.value)) return;
-        checkpoint_.Add(WholeEntry(leaf.key, walker.Read(leaf), Standing::kAuxiliary));
+        Entry entry = WholeEntry(leaf.key, walker.Read(leaf), Standing::kAuxiliary);
+        const StoredTensor* tensor = entry.tensor();
+        // Integers and single values are generators, positions and metrics.
+        if (tensor != nullptr && tensor->values().size() > 1 &&
+            Info(tensor->type->dtype).mantissa_bits > 0) {
+          entry.standing = Standing::kState;
+        }
+        checkpoint_.Add(std::move(entry));
       });
     }
   }

@@ -159,11 +159,11 @@ std::vector<std::string> ZipReader::Names() const {
   return names;
 }
 
-FileRange ZipReader::Unpack(const std::string& name, Unpacker& unpacker) const {
+FileRange ZipReader::Unpack(const std::string& name, Decompressor& decompressor) const {
   const Record* record = Lookup(name);
   SHARDCHECK_ASSERT(record != nullptr);
   if (record->method == kStored) return PackedBytes(*record);
-  if (record->method == kDeflated) return unpacker.Inflate(PackedBytes(*record), record->size);
+  if (record->method == kDeflated) return decompressor.Inflate(PackedBytes(*record), record->size);
   throw BadInput(fmt::format("it is compressed by method {}, and not deflated", record->method));
 }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/formats/unpacking.h"
+#include "harness/formats/decompressor.h"
 
 namespace shardcheck {
 
@@ -25,7 +25,7 @@ class ZipReader {
   // The whole names of all entries, sorted.
   std::vector<std::string> Names() const;
   // The bytes under one of those, whether they are stored or deflated. Throws BadInput.
-  FileRange Unpack(const std::string& name, Unpacker& unpacker) const;
+  FileRange Unpack(const std::string& name, Decompressor& decompressor) const;
 
  private:
   struct Record {

@@ -36,7 +36,7 @@ void AddDiffShard(Json& part, Json& whole) {
 
 bool IsCheckpointReport(const fs::path& path) {
   const Json report = ReadVersionedJson(path, "report", kReportFormat);
-  return report.contains("tensors") && !report.contains("checks");
+  return (report.contains("tensors") || report.contains("left_out")) && !report.contains("checks");
 }
 
 Json MergeDiffShards(const std::vector<fs::path>& paths) {
@@ -52,7 +52,8 @@ Json MergeDiffShards(const std::vector<fs::path>& paths) {
                                    &path == &paths.front() ? "" : ", as the first one is"));
       }
       // A shard that could not open its checkpoints does not know what they are.
-      const Json comparison = part.value("comparison", Json());
+      const bool stopped = part.contains("error") || !part.at("unchecked").empty();
+      const Json comparison = stopped ? part.value("comparison", Json()) : part.at("comparison");
       if (!comparison.is_null() && comparison != whole.value("comparison", comparison)) {
         throw BadInput("it is of other checkpoints or other options than the reports before it");
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <set>
 
 #include "harness/base/text.h"
@@ -61,8 +62,14 @@ Json EmptyReport() {
 Json ReadReport(const fs::path& path) {
   const Json stored = ReadVersionedJson(path, "report", kReportFormat);
   return Decoding(path, "report", [&] {
-    if (!stored.contains("checks") || stored.contains("changes"))
+    if (stored.contains("tensors") || stored.contains("changes")) {
       throw BadInput("it is not from run, replay or golden check");
+    }
+    // Without one of these, a run that failed would read as one that passed.
+    for (const char* field : {"/checks", "/findings", "/unchecked", "/cases/compared"}) {
+      if (stored.contains(Json::json_pointer(field))) continue;
+      throw BadInput(fmt::format("it has no \"{}\" field", std::strrchr(field, '/') + 1));
+    }
     Json report = EmptyReport();
     AddReport(stored, report);
     for (const Json& check : report.at("checks")) CoverageOf(check, report);

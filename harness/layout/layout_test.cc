@@ -102,6 +102,25 @@ TEST(OwnedRegion, IsNothingForALayoutThatDoesNotFit) {
   EXPECT_FALSE(OwnedRegion(UnknownLayout{"sparse"}, {2}, {2}));
 }
 
+TEST(MeshRegion, TheThreeStridingsDifferOnlyForUnevenSizes) {
+  const auto rows = [](int64_t length, Striding striding) {
+    const OnMesh layout = {{2, 2}, Shape{0, 1}, {Shard{0, 2}, Shard{0}}};
+    return MeshRegion(layout, {length}, striding).value().indices[0].spans();
+  };
+  using Runs = std::vector<Span>;
+  for (const Striding striding : {Striding::kAsOrder, Striding::kEachPart, Striding::kAllAtOnce}) {
+    EXPECT_TRUE(rows(8, striding) == (Runs{{4, 2}}));
+  }
+  EXPECT_TRUE(rows(10, Striding::kAsOrder) == (Runs{{5, 3}}));
+  EXPECT_TRUE(rows(10, Striding::kAllAtOnce) == (Runs{{6, 3}}));
+}
+
+TEST(OrderOfSplitFactors, IsNothingForALoneStridedShard) {
+  EXPECT_FALSE(OrderOfSplitFactors({{2}, Shape{0}, {Shard{0, 2}}}));
+  EXPECT_EQ(OrderOfSplitFactors({{2, 3, 5}, {}, {Shard{0, 15}, Shard{0}, Shard{0}}}),
+            (Shape{1, 2, 0}));
+}
+
 TEST(Spans, WholeRowsAreOneSpan) {
   const std::vector<Span> spans = Spans({{4, 3}, {Indices({1, 2}), Indices({0, 3})}});
   ASSERT_EQ(spans.size(), 1U);

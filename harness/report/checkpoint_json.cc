@@ -86,6 +86,7 @@ Json EncodeHead(const CheckpointRun& run) {
   for (const SavedStep& step : run.steps) head["steps"].push_back(EncodeStep(step));
   if (!run.steps.empty()) {
     const SavedStep* newest = NewestWhole(run.steps);
+    head["run_folder"] = run.run_folder;
     head["newest_whole"] = newest != nullptr ? Json(newest->name) : Json();
   }
   if (!run.output.empty()) {

@@ -36,8 +36,11 @@ void RequireShallowKeys(std::string_view text) {
     dots = c == '\n' && open <= 0 ? 0 : dots + (c == '.' ? 1 : 0);
     if (dots > kDotsMax) {
       const auto line = 1 + std::count(text.begin(), text.begin() + at, '\n');
-      throw toml::parse_error(fmt::format("a key has over {} parts", kDotsMax).c_str(),
-                              toml::source_position{static_cast<toml::source_index>(line), 1});
+      throw toml::parse_error(
+          fmt::format("a key has too many parts: a statement may have {} dots outside its strings",
+                      kDotsMax)
+              .c_str(),
+          toml::source_position{static_cast<toml::source_index>(line), 1});
     }
     ++at;
   }

@@ -60,8 +60,10 @@ def test_a_folder_gets_an_index_and_the_configuration_and_keeps_other_files(tmp_
     assert {key: read_safetensors(out / name)[key] for key, name in files.items()} == expected
     (out / "notes").mkdir()
     (out / "notes/mine.txt").write_text("kept")
-    assert shardcheck("consolidate", source, out, "--overwrite").code == 0
-    assert sorted(os.listdir(out)) == ["config.json", "model.safetensors", "notes"]
+    other = "model-ema-00001-of-00001.safetensors"
+    (out / other).write_text("kept")
+    assert other in shardcheck("consolidate", source, out, "--overwrite").stdout
+    assert sorted(os.listdir(out)) == ["config.json", other, "model.safetensors", "notes"]
     assert (out / "notes/mine.txt").read_text() == "kept"
 
 
@@ -72,14 +74,19 @@ def mode_of(path):
 def test_copies_a_models_own_files_and_the_code_that_it_names(tmp_path):
     source, out = shutil.copytree(SOURCE, tmp_path / "model"), tmp_path / "out"
     own = {
-        "config.json": '{"limit": Infinity, "auto_map": {"AutoModel": "modeling_x.X", '
+        "config.json": '{"limit": Infinity, "text": {"auto_map": {}}, '
+        '"auto_map": {"AutoModel": "modeling_x.X", '
         '"AutoConfig": "org/repo--far.Far", "AutoModelForX": "absent.X"}}',
         "tokenizer_config.json": '{"auto_map": {"AutoTokenizer": ["tokens_x.Slow", null]}}',
         "tokenizer.json": "{}",
         "additional_chat_templates/tools.jinja": "",
         "modeling_x.py": "import far\nfrom .layers import Block  # not notes\nfrom . import ops\n",
         "layers.py": "from .modeling_x import X\n",
-        "ops.py": "",
+        "ops.py": "from . import (\n    first,  # one\n    sub,\n)\nnotes = 1\n",
+        "first.py": "from .deep.inner import x\n",
+        "deep/__init__.py": "",
+        "deep/inner.py": "from ..second import x\nfrom ...outside import y\n",
+        "second.py": "",
         "tokens_x.py": "",
     }
     others = ["hf_token", ".token", "tokenized.arrow", "wandb_config.json", "far.py", "notes.py"]

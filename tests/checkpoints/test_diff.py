@@ -130,6 +130,23 @@ def test_explains_flat_partitions_joined_in_the_wrong_order(diff, shapes, world,
     assert "cause" not in diff(arrays, wrong).report["findings"][0]
 
 
+NORM = (1 + RANDOM.standard_normal(4096) / 200).astype(np.float16)
+
+
+@pytest.mark.parametrize(
+    "expected, actual",
+    [
+        (NORM, changed(NORM, 1555, np.nextafter(NORM[1555], np.float16(9)))),
+        (RANDOM.integers(0, 2, (9, 33)), RANDOM.integers(0, 2, (9, 33))),
+        (np.arange(1, 65), np.arange(64)),
+        (np.arange(1.0, 65), np.ones(64)),
+    ],
+)
+def test_blames_no_ranks_for_values_that_match_by_chance(diff, expected, actual):
+    cause = diff(expected, actual).only_finding().get("cause", "")
+    assert "partitions" not in cause and "each rank" not in cause
+
+
 def test_finds_moved_rows_among_many(diff):
     tall = RANDOM.standard_normal((4096, 256), dtype=np.float32)
     assert "(permuted)" in diff(tall, RANDOM.permutation(tall)).only_finding()["cause"]

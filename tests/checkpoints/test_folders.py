@@ -27,6 +27,8 @@ def put(path, weights=W):
         ("model.safetensors", "generator.pt", "generator.w"),
         ("model.safetensors", "best/model.safetensors", "best.w"),
         ("model.safetensors", "a/b/c/weights", "a.w"),
+        ("model.safetensors", "optimizer.pt", "optimizer.w"),
+        ("model.safetensors", "pytorch_model_1.bin", "model_1.w"),
         ("weights.pt", "ema.pt", "ema.w"),
         ("model.pt", "head.pt", "head.w"),
         ("model/model.safetensors", "ema/model.safetensors", "ema.w"),
@@ -92,6 +94,7 @@ def test_no_tensor_compared_is_no_pass(tmp_path):
     [
         ["generator.pt", "discriminator.pt"],
         ["model_100.pt", "model_200.pt"],
+        ["model_stats.pt", "checkpoint_100.pt"],
         ["best/model.safetensors", "last/model.safetensors"],
         ["seed1/model.safetensors", "seed2/model.safetensors"],
     ],
@@ -115,7 +118,56 @@ def test_a_further_model_that_is_damaged_is_refused(tmp_path):
     put(tmp_path / "model.safetensors")
     head = put(tmp_path / "head/model.safetensors")
     head.write_bytes(head.read_bytes()[:-1])
-    shardcheck("diff", tmp_path, tmp_path).refuses(head, "cut short")
+    shardcheck("diff", tmp_path, tmp_path).refuses(head, "cut short", "--exclude 'head.*'")
+    assert shardcheck("diff", tmp_path, tmp_path, "--exclude", "head.*").code == 0
+
+
+def test_a_copy_is_held_to_the_model_in_full(tmp_path):
+    weights = np.arange(100_000, dtype=np.float32)
+    main = put(tmp_path / "model.safetensors", weights)
+    write_arrays(tmp_path / "pytorch_model.bin", {"w": weights, "v": weights[:9], "u": weights[:9]})
+    assert shardcheck("diff", main, tmp_path).code == 1
+    weights[-1] = 0
+    put(tmp_path / "pytorch_model.bin", weights)
+    assert shardcheck("diff", main, tmp_path).only_finding()["keys"] == ["pytorch_model.w"]
+
+
+@pytest.mark.parametrize("name", ["original/consolidated.00.pth", "consolidated.safetensors"])
+def test_a_publishers_own_form_is_compared_where_both_sides_have_it(tmp_path, name):
+    for side, factor in ("a", 2), ("b", 3):
+        main = put(tmp_path / side / "model.safetensors")
+        put(tmp_path / side / name, W * factor)
+    assert shardcheck("diff", main, tmp_path / "a").code == 0
+    assert shardcheck("diff", tmp_path / "a", tmp_path / "b").code == 1
+
+
+def test_an_engines_state_of_the_same_step_is_compared(tmp_path):
+    for side, sample in ("a", "deepspeed-zero1-w2"), ("b", "deepspeed-zero3-w2"):
+        folder = shutil.copytree(SAMPLES / sample / "ckpt", tmp_path / side)
+        adapter = put(folder / "adapter_model.safetensors")
+    assert shardcheck("diff", adapter, folder).code == 0
+    assert shardcheck("diff", tmp_path / "a", folder).code == 1
+    next(folder.glob("*/*optim_states.pt")).write_text("")
+    assert shardcheck("inspect", folder).only_finding()["keys"] == ["global_step2"]
+    assert shardcheck("diff", tmp_path / "a", folder).code == 3
+
+
+@pytest.mark.parametrize("name", ["head.pkl", "value_head/flax_model.msgpack"])
+def test_weights_in_another_format_agree_only_if_their_bytes_do(tmp_path, name):
+    for side in "a", "b":
+        put(tmp_path / side / "model.safetensors")
+        put(tmp_path / side / name).write_text(f"weights of {side}")
+    assert shardcheck("diff", tmp_path / "a", tmp_path / "a").code == 0
+    outcome = shardcheck("diff", tmp_path / "a", tmp_path / "b")
+    assert (outcome.code, outcome.report["left_out"][0]["key"]) == (3, name)
+    assert shardcheck("diff", tmp_path / "a", tmp_path / "b", "--exclude", name).code == 0
+
+
+def test_an_evaluations_arrays_are_no_weights(tmp_path):
+    main = put(tmp_path / "model.safetensors")
+    np.save(tmp_path / "eval_predictions.npy", W)
+    np.save(tmp_path / "classes.npy", np.array(["cat", "dog"]))
+    assert shardcheck("diff", main, tmp_path).code == 0
 
 
 def test_a_hub_caches_folder(tmp_path):

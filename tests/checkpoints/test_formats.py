@@ -81,6 +81,25 @@ def test_quantised_gguf_blocks_are_compared_bit_for_bit(tmp_path):
         shardcheck("consolidate", source, tmp_path / name).refuses("Q")
 
 
+def test_a_split_gguf_goes_by_its_first_file():
+    sample = SAMPLES / "gguf-split"
+    first = next(sample.glob("model/*-00001-of-*"))
+    assert shardcheck("diff", sample / "expected.safetensors", first).code == 0
+
+
+@pytest.mark.parametrize(
+    "field", ["dtype", "shape", "blocksize", "nested_blocksize", "nested_offset"]
+)
+def test_a_quant_state_that_lacks_a_field_is_refused(tmp_path, field):
+    tensors = read_safetensors(SAMPLES / "nf4-bitsandbytes/model.safetensors")
+    for key, (dtype, _, content) in list(tensors.items()):
+        if ".quant_state." in key:
+            state = {name: value for name, value in json.loads(content).items() if name != field}
+            tensors[key] = dtype, [len(json.dumps(state))], json.dumps(state).encode()
+    source = write_safetensors(tmp_path / "f", tensors)
+    shardcheck("inspect", source, "--dequantize").refuses(f'lacks "{field}"')
+
+
 def test_gguf_that_is_not_read_says_why(tmp_path):
     content, path = (SAMPLES / "gguf-quantized/model.gguf").read_bytes(), tmp_path / "model.gguf"
     for version, cause in (b"\0\0\0\3", "big-endian"), (b"\1\0\0\0", "version 1"):

@@ -66,6 +66,15 @@ def test_a_shard_that_failed_fails_the_merge(shards, tmp_path):
     assert outcome.code == 2 and "gone" in outcome.report["error"]
 
 
+@pytest.mark.parametrize("field", ["checks", "findings", "unchecked", "cases"])
+def test_merge_names_a_field_that_a_runs_report_lacks(tmp_path, field):
+    report = shardcheck("run", tmp_path / "absent.py").report
+    del report[field]
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    named = "compared" if field == "cases" else field
+    shardcheck("merge", tmp_path / "report.json").refuses(f'no "{named}" field')
+
+
 def test_the_page_shows_the_first_thousand_findings(tmp_path):
     sides = [
         write_arrays(tmp_path / name, {f"w{i}": np.full(1, value) for i in range(1003)})
@@ -92,6 +101,8 @@ def test_the_page_shows_the_first_thousand_findings(tmp_path):
         "diff --json model.pt model model",
         "diff model model --json model/model.safetensors.index.json",
         "diff zero zero --html zero/latest",
+        "inspect zero/global_step2 --json zero/latest",
+        "inspect model --json model/new.index.json",
         "consolidate model out --json model/config.json",
         "consolidate model out --json out/model.safetensors",
         "consolidate model out.pt --json ./out.pt",
@@ -154,7 +165,7 @@ def test_a_lack_of_memory_is_a_message(tmp_path):
         done = run("diff", *sides, "--json", tmp_path / "r", "--html", tmp_path / "page", **little)
         codes.add(done.returncode)
         assert done.returncode == 1 or "memory" in done.stdout + done.stderr, done.stderr
-    assert {1, 3} <= codes <= {1, 2, 3}
+    assert codes == {1, 3}
 
 
 @pytest.mark.parametrize("line", ["{} = 1", "[{}]", "a = {{ {} = 1 }}"])

@@ -51,6 +51,28 @@ def test_a_step_that_is_not_whole(run, problem):
     assert outcome.report["newest_whole"] == "checkpoint-20"
 
 
+def test_files_that_are_named_after_their_step(run):
+    for step in 5, 20, 100:
+        (run / f"checkpoint-{step}/optimizer.pt").rename(run / f"checkpoint-{step}/opt_{step}.pt")
+    assert shardcheck("inspect", run).code == 0
+    (run / "checkpoint-100/opt_100.pt").unlink()
+    assert shardcheck("inspect", run).report["newest_whole"] == "checkpoint-20"
+
+
+def test_an_export_of_one_step_is_not_owed_by_the_next(run):
+    shutil.rmtree(run / "checkpoint-5")
+    shutil.copytree(SAMPLES / "hf-safetensors-index/model", run / "checkpoint-20/hf")
+    (run / "checkpoint-20/notes.txt").write_text("good")
+    assert shardcheck("inspect", run).code == 0
+
+
+def test_a_step_whose_tensor_has_shrunk_in_a_subfolder_of_the_run(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    for step, rows in (1, 4), (2, 0):
+        write_arrays(tmp_path / f"checkpoints/step-{step}.safetensors", {"w": np.ones((rows, 4))})
+    assert "fewer values" in shardcheck("inspect", tmp_path).only_finding()["message"]
+
+
 def test_most_steps_may_have_lost_the_same_file(run):
     for step in 20, 100:
         (run / f"checkpoint-{step}/optimizer.pt").unlink()
@@ -78,7 +100,7 @@ def test_a_run_whose_tracker_names_a_broken_step_still_lists_the_others(tmp_path
     folder = shutil.copytree(SAMPLES / "megatron-dist/ckpt", tmp_path / "run")
     newer = shutil.copytree(folder / "iter_0000002", folder / "iter_0000004")
     (newer / "metadata.json").unlink()
-    for tracked, code in ("2", 0), ("4", 2):
+    for tracked, code in ("2", 1), ("4", 2):
         (folder / "latest_checkpointed_iteration.txt").write_text(tracked)
         outcome = shardcheck("inspect", folder)
         assert (outcome.code, outcome.report["newest_whole"]) == (code, "iter_0000002")

@@ -230,6 +230,20 @@ def test_a_pickled_module_equals_its_state_dict(tmp_path, protocol, zipped):
     assert diff_saved(tmp_path, other, model, **options).only_finding()["keys"] == ["rope"]
 
 
+def test_modules_that_pickle_themselves_in_their_own_way(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    for wrapped in torch.compile(model), torch.fx.symbolic_trace(model):
+        outcome = diff_saved(tmp_path, wrapped.state_dict(), wrapped)
+        assert (outcome.code, outcome.report["tensors"]) == (0, 2), outcome.stdout
+
+
+def test_a_tensor_that_only_one_of_two_pickled_modules_has(tmp_path):
+    model = nn.Linear(2, 2)
+    other = copy.deepcopy(model)
+    other.heads = [torch.rand(3)]
+    assert diff_saved(tmp_path, model, other).only_finding()["keys"] == ["heads.0"]
+
+
 def test_protocol_1_gives_the_values_of_later_protocols(tmp_path):
     numbers = [
         sign * 2**bits + step for sign in (1, -1) for bits in (63, 71, 72) for step in (-1, 0)
@@ -299,7 +313,7 @@ def test_torchscript_is_read_with_its_constants(tmp_path):
         assert shardcheck("diff", f"{kind}1", f"{kind}1", cwd=tmp_path).code == 0
         finding = shardcheck("diff", f"{kind}1", f"{kind}2", cwd=tmp_path).report["findings"][0]
         assert finding["keys"] == ["CONSTANTS.c0"]
-    plain = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    plain = nn.LSTM(2, 2)
     script(plain).save(str(tmp_path / "scripted"))
     torch.save(plain.state_dict(), tmp_path / "state")
     assert shardcheck("diff", "state", "scripted", cwd=tmp_path).code == 0

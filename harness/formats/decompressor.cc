@@ -1,9 +1,10 @@
-#include "harness/formats/unpacking.h"
+#include "harness/formats/decompressor.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <cerrno>
 #include <cstring>
@@ -25,7 +26,7 @@ std::string PackedBlock(const FileRange& compressed, int64_t at) {
 
 }  // namespace
 
-void Unpacker::Spill::Append(std::string_view bytes) {
+void Decompressor::Spill::Append(std::string_view bytes) {
   ThrowIfInterrupted();
   errno = ENOSPC;  // What a short write means.
   if (pwrite(descriptor, bytes.data(), bytes.size(), size) != std::ssize(bytes)) {
@@ -34,7 +35,7 @@ void Unpacker::Spill::Append(std::string_view bytes) {
   size += std::ssize(bytes);
 }
 
-Unpacker::Spill& Unpacker::SpillFor(const FileRange& compressed) {
+Decompressor::Spill& Decompressor::SpillFor(const FileRange& compressed) {
   Spill& spill = spills_[compressed.file.get()];
   if (spill.file) return spill;
   const ScratchFolder folder;
@@ -44,7 +45,7 @@ Unpacker::Spill& Unpacker::SpillFor(const FileRange& compressed) {
   return spill;
 }
 
-FileRange Unpacker::Zstd(const FileRange& compressed) {
+FileRange Decompressor::Zstd(const FileRange& compressed) {
   const std::lock_guard lock(mutex_);
   Spill& spill = SpillFor(compressed);
   const int64_t start = spill.size;
@@ -59,6 +60,7 @@ FileRange Unpacker::Zstd(const FileRange& compressed) {
     for (ZSTD_inBuffer in = {packed.data(), packed.size(), 0}; in.pos < in.size;) {
       ZSTD_outBuffer out = {plain.data(), plain.size(), 0};
       unfinished = ZSTD_decompressStream(context.get(), &out, &in);
+      if (ZSTD_getErrorCode(unfinished) == ZSTD_error_memory_allocation) throw std::bad_alloc();
       if (ZSTD_isError(unfinished) != 0) {
         throw BadInput(fmt::format("zstd: {}", ZSTD_getErrorName(unfinished)));
       }
@@ -69,7 +71,7 @@ FileRange Unpacker::Zstd(const FileRange& compressed) {
   return {spill.file, start, spill.size - start};
 }
 
-FileRange Unpacker::Inflate(const FileRange& compressed, uint64_t size) {
+FileRange Decompressor::Inflate(const FileRange& compressed, uint64_t size) {
   const std::lock_guard lock(mutex_);
   Spill& spill = SpillFor(compressed);
   const int64_t start = spill.size;

@@ -11,9 +11,9 @@ namespace shardcheck {
 // Decompresses ranges into temporary files that have no name, so that their tensors can be read in
 // any order without being held in memory. Any thread may use it.
 //
-// A result goes by the name of the compressed file, and outlasts the unpacker. Both methods throw
-// BadInput.
-class Unpacker {
+// A result goes by the name of the compressed file, and outlasts the decompressor. Both methods
+// throw BadInput.
+class Decompressor {
  public:
   FileRange Zstd(const FileRange& compressed);
   // A raw deflate stream, as a zip holds it, that must give `size` bytes.
