@@ -1,6 +1,6 @@
-"""Times `shardcheck diff` on 1 GiB of cached bf16 against reading the bytes, and against Python.
+"""Times `diff` and `consolidate` on 1 GiB of cached bf16, against only moving the bytes.
 
-Usage: diff_speed.py [--build DIR] [--scratch DIR]. It needs 4 GiB of disk, and exits 1 on a miss.
+Usage: diff_speed.py [--build DIR] [--scratch DIR]. It needs 6 GiB of disk, and exits 1 on a miss.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import functools
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -25,7 +26,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 KEYS, SIDE = 32, 4096
-RUNS, PYTHON_RUNS = 15, 3
+RUNS, PYTHON_RUNS, WRITING_RUNS = 15, 3, 7
+MEMORY_MAX = 256 << 20
 
 
 def save_tiles(rank: int, folder: Path) -> None:
@@ -48,6 +50,7 @@ def make_files(folder: Path) -> None:
     for value in state.values():
         value.view(torch.int16).bitwise_xor_(1)
     save_file(state, folder / "nudged.safetensors")
+    save_file({key: value.normal_() for key, value in state.items()}, folder / "other.safetensors")
     torch.multiprocessing.start_processes(save_tiles, (folder,), nprocs=4, start_method="fork")
     os.sync()
 
@@ -64,7 +67,10 @@ def compare_in_python(expected: Path, actual: Path) -> None:
 
 def command(words: list[str | Path], code: int = 0) -> Callable[[], None]:
     def run() -> None:
-        if subprocess.run(words, stdout=subprocess.DEVNULL).returncode != code:
+        # A limit that is set before the start would need a fork of this large process.
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_MAX, MEMORY_MAX))
+        if process.wait() != code:
             sys.exit(f"{words} did not exit {code}")
 
     return run
@@ -76,30 +82,54 @@ def seconds_of(action: Callable[[], None]) -> float:
     return time.perf_counter() - start
 
 
-def measure(build: Path, folder: Path) -> bool:
+def measure_diff(build: Path, folder: Path) -> bool:
     base = folder / "base.safetensors"
     floor = command([build / "read_and_memcmp", base, folder / "equal.safetensors"])
     # The other side, the options, the exit code, and the most that it may take over the floor.
-    cases: dict[str, tuple[str, list[str], int, float | None]] = {
-        "equal files": ("equal.safetensors", [], 0, 1.5),
-        "all within tolerance": ("nudged.safetensors", ["--close"], 0, 2),
-        "DCP on both dimensions": ("tiles", [], 0, 2),
-        "all wrong, explained": ("nudged.safetensors", [], 1, None),
+    cases: dict[str, tuple[str, list[str], int, float]] = {
+        "equal files": ("equal.safetensors", [], 0, 1.2),
+        "all within tolerance": ("nudged.safetensors", ["--close"], 0, 1.4),
+        "DCP on both dimensions": ("tiles", [], 0, 1.2),
+        "all wrong by a step": ("nudged.safetensors", [], 1, 2),
+        "all unrelated": ("other.safetensors", [], 1, 2),
+        "all unrelated, --close": ("other.safetensors", ["--close"], 1, 2),
     }
     met = True
-    print(f"{'':24} {'diff':>8} {'floor':>8} {'ratio':>6} {'Python':>8} {'speed-up':>9}")
+    print(f"{'':24} {'ours':>8} {'floor':>8} {'ratio':>6} {'Python':>8} {'speed-up':>9}")
     for name, (other, options, code, limit) in cases.items():
         diff = command([build / "shardcheck", "diff", base, folder / other, *options], code)
         # They take turns, so that both see the same load. The first turn fills the cache.
         turns = [(seconds_of(diff), seconds_of(floor)) for _ in range(RUNS + 1)][1:]
         ours, theirs = (statistics.median(times) for times in zip(*turns))
         line = f"{name:24} {ours:7.3f}s {theirs:7.3f}s {ours / theirs:6.2f}"
-        if limit is not None:
+        met &= ours <= limit * theirs
+        if code == 0:
             in_python = functools.partial(compare_in_python, base, folder / other)
             python = min(seconds_of(in_python) for _ in range(PYTHON_RUNS))
             line += f" {python:7.2f}s {python / ours:9.1f}"
-            met &= ours <= limit * theirs and python >= 5 * ours
+            met &= python >= 5 * ours
         print(line, flush=True)
+    return met
+
+
+def measure_consolidate(build: Path, folder: Path) -> bool:
+    def seconds_to_write(words: list[str | Path], out: Path) -> float:
+        seconds = seconds_of(command([*words, out]))
+        out.unlink()
+        os.sync()
+        return seconds
+
+    floor: list[str | Path] = [build / "copy_and_read_back", folder / "base.safetensors"]
+    met = True
+    for source, name in ("base.safetensors", "out.pt"), ("tiles", "out.safetensors"):
+        words: list[str | Path] = [build / "shardcheck", "consolidate", folder / source]
+        turns = [
+            (seconds_to_write(words, folder / name), seconds_to_write(floor, folder / name))
+            for _ in range(WRITING_RUNS)
+        ]
+        ours, theirs = (statistics.median(times) for times in zip(*turns))
+        print(f"{'to ' + name:24} {ours:7.3f}s {theirs:7.3f}s {ours / theirs:6.2f}", flush=True)
+        met &= ours <= 1.5 * theirs
     return met
 
 
@@ -112,7 +142,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
         make_files(Path(folder).resolve())
         torch.set_num_threads(threads)
-        return 0 if measure(arguments.build.resolve(), Path(folder)) else 1
+        build = arguments.build.resolve()
+        met = [measure(build, Path(folder)) for measure in (measure_diff, measure_consolidate)]
+        return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

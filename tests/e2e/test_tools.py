@@ -36,4 +36,5 @@ def test_the_templates_pass_their_linters():
     workflows = sorted(ROOT.glob("ci/templates/*.yml"))
     assert len(workflows) == 3
     subprocess.run(["actionlint", *workflows], check=True)
-    subprocess.run(["bash", "-n", ROOT / "ci/templates/slurm.sbatch"], check=True)
+    for script in ROOT.glob("ci/templates/*.sbatch"):
+        subprocess.run(["bash", "-n", script], check=True)
