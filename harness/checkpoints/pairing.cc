@@ -117,7 +117,8 @@ void LeaveOutExcused(Entries& loners, const Checkpoint& own, const Checkpoint& o
       if (entry->tensor() != nullptr && has_place(entry->key)) return false;
       // It stands for a damaged part, which the other side has whole.
       if (const auto* unreadable = std::get_if<Unreadable>(&entry->content);
-          unreadable != nullptr && other.PartOf(entry->key) != nullptr) {
+          unreadable != nullptr && unreadable->is_damaged_part &&
+          other.PartOf(entry->key) != nullptr) {
         result.left_out.push_back({entry->key, unreadable->what, true});
         return true;
       }

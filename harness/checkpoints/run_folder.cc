@@ -119,6 +119,8 @@ StepContents OpenStep(const fs::path& folder, SavedStep& step) {
     if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
       throw BadInput(fmt::format("'{}': {}", entry.key, damaged->problem));
     }
+    const auto* unreadable = std::get_if<Unreadable>(&entry.content);
+    if (unreadable != nullptr && unreadable->is_damaged_part) throw BadInput(unreadable->what);
     const StoredTensor* tensor = entry.tensor();
     step.tensors += tensor != nullptr ? 1 : 0;
     // A data loader's integers come and go with its position.
@@ -141,6 +143,7 @@ StepContents OpenStep(const fs::path& folder, SavedStep& step) {
     if (!read.contains(path / file)) RequireWholeFile(path / file, {});
     // What was read accounts for itself, in however many files its world saved it.
     const bool is_counted = file.ends_with(".distcp") || HasWord(file, {"of", "world"}) ||
+                            file.ends_with("_states.pt") ||
                             checkpoint.format.starts_with("deepspeed");
     if (IsIncidental(file) ||
         (is_counted && checkpoint.format != "dcp-safetensors" && read.contains(path / file))) {
@@ -158,46 +161,50 @@ std::string WithoutFolder(std::string text, const fs::path& step) {
   return text;
 }
 
-// A name that only one step has may hold its number, as optimizer_100.pt does. So it stands for all
-// that differ from it only in numbers.
-std::vector<std::set<std::string>> Generalized(std::vector<std::set<std::string>> files) {
+// Each file of each step, by a name that its siblings would have for it. One that only this step
+// has may hold its number, as optimizer_100.pt does, so it stands for all that differ only in
+// numbers.
+std::vector<std::map<std::string, std::string>> CommonNames(
+    const std::vector<std::set<std::string>>& files) {
   NameCounts holders;
   for (const std::set<std::string>& own : files) {
     for (const std::string& name : own) ++holders[name];
   }
-  for (std::set<std::string>& own : files) {
-    std::set<std::string> general;
-    for (const std::string& name : own)
-      general.insert(holders[name] > 1 ? name : WithoutNumbers(name));
-    own = std::move(general);
+  std::vector<std::map<std::string, std::string>> named(files.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    for (const std::string& name : files[i]) {
+      named[i].emplace(holders[name] > 1 ? name : WithoutNumbers(name), name);
+    }
   }
-  return files;
+  return named;
 }
 
-// Holds the first steps, whose `files` these are, to each other.
-void CompareFiles(const std::vector<std::set<std::string>>& files, std::vector<SavedStep>& steps) {
-  NameCounts holders;
-  int opened = 0;
-  for (size_t i = 0; i < files.size(); ++i) {
-    opened += steps[i].problem.empty() ? 1 : 0;
-    for (const std::string& name : files[i]) ++holders[name];
+// Holds the files of each step that is still whole to those of the others.
+void CompareFiles(const std::vector<std::set<std::string>>& files,
+                  const std::vector<SavedStep*>& steps) {
+  const auto named = CommonNames(files);
+  std::map<std::string, Names> holdings;
+  size_t opened = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    opened += steps[i]->problem.empty() ? 1 : 0;
+    for (const auto& [common, own] : named[i]) holdings[common].push_back(own);
   }
   std::set<std::string> earlier;
-  for (size_t i = 0; i < files.size(); ++i) {
+  for (size_t i = 0; i < steps.size(); ++i) {
     Names lacking;
-    for (const auto& [name, count] : holders) {
-      const fs::path path(name);
+    for (const auto& [common, owns] : holdings) {
+      const fs::path path(common);
       const bool is_state =
           NamesTrainerState(path.stem().string()) || NamesTrainerState(path.begin()->string());
-      if (!files[i].contains(name) &&
-          (2 * count > opened - 1 || (is_state && earlier.contains(name)))) {
-        lacking.push_back(name);
+      if (!named[i].contains(common) &&
+          (2 * owns.size() >= opened || (is_state && earlier.contains(common)))) {
+        lacking.push_back(owns.front());
       }
     }
-    if (steps[i].problem.empty() && !lacking.empty()) {
-      steps[i].problem = fmt::format("it lacks {}, which other steps have", QuotedFew(lacking));
+    if (steps[i]->problem.empty() && !lacking.empty()) {
+      steps[i]->problem = fmt::format("it lacks {}, which other steps have", QuotedFew(lacking));
     }
-    earlier.insert(files[i].begin(), files[i].end());
+    for (const auto& [common, own] : named[i]) earlier.insert(common);
   }
 }
 
@@ -244,6 +251,29 @@ class EarlierTensors {
   int steps_ = 0;
 };
 
+// Takes steps that are named alike, oldest first.
+void JudgeSiblings(const fs::path& folder, const std::vector<SavedStep*>& steps,
+                   const std::function<void()>& before_each) {
+  std::vector<std::set<std::string>> files(steps.size());
+  std::vector<std::string> lost_tensors(steps.size());
+  EarlierTensors earlier;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    before_each();
+    try {
+      const StepContents contents = OpenStep(folder, *steps[i]);
+      files[i] = contents.files;
+      lost_tensors[i] = earlier.LostBy(contents);
+      earlier.Add(contents);
+    } catch (const BadInput& error) {
+      steps[i]->problem = WithoutFolder(error.what(), folder / steps[i]->name);
+    }
+  }
+  CompareFiles(files, steps);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i]->problem.empty()) steps[i]->problem = lost_tensors[i];
+  }
+}
+
 }  // namespace
 
 fs::path RunFolderOf(const fs::path& folder) {
@@ -259,34 +289,26 @@ fs::path RunFolderOf(const fs::path& folder) {
 std::vector<SavedStep> SurveySteps(const fs::path& folder, const Names& choices,
                                    const OnProgress& progress) {
   std::vector<SavedStep> steps = FindSteps(folder, choices);
-  std::vector<std::set<std::string>> files(steps.size());
-  std::vector<std::string> lost_tensors(steps.size());
-  EarlierTensors earlier;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    ThrowIfInterrupted();
-    if (progress) progress("opening steps", static_cast<int64_t>(i), std::ssize(steps));
-    try {
-      const StepContents contents = OpenStep(folder, steps[i]);
-      files[i] = contents.files;
-      // "best" and "final" may be of any age, and are often the weights alone.
-      if (steps[i].number) lost_tensors[i] = earlier.LostBy(contents);
-      earlier.Add(contents);
-    } catch (const BadInput& error) {
-      steps[i].problem = WithoutFolder(error.what(), folder / steps[i].name);
-    }
-  }
-  const auto is_unnumbered = [](const SavedStep& step) { return !step.number; };
-  files.resize(std::find_if(steps.begin(), steps.end(), is_unnumbered) - steps.begin());
-  CompareFiles(Generalized(std::move(files)), steps);
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i].problem.empty()) steps[i].problem = lost_tensors[i];
+  // A step may be saved in several forms, such as a model and its adapter.
+  std::map<std::string, std::vector<SavedStep*>> by_form;
+  for (SavedStep& step : steps) by_form[WithoutNumbers(step.name)].push_back(&step);
+  int64_t opened = 0;
+  for (const auto& [form, siblings] : by_form) {
+    JudgeSiblings(folder, siblings, [&] {
+      ThrowIfInterrupted();
+      if (progress) progress("opening steps", opened++, std::ssize(steps));
+    });
   }
   return steps;
 }
 
 const SavedStep* NewestWhole(const std::vector<SavedStep>& steps) {
-  const auto newest = std::find_if(steps.rbegin(), steps.rend(), [](const SavedStep& step) {
-    return step.number && step.problem.empty();
+  const auto is_main = [](const SavedStep& step) {
+    return step.number && !HasWord(step.name, {"adapter", "ema"});
+  };
+  const bool has_main = std::any_of(steps.begin(), steps.end(), is_main);
+  const auto newest = std::find_if(steps.rbegin(), steps.rend(), [&](const SavedStep& step) {
+    return step.number && step.problem.empty() && (!has_main || is_main(step));
   });
   return newest == steps.rend() ? nullptr : &*newest;
 }

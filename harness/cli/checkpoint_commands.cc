@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -136,6 +137,8 @@ int RunCheckpointCommand(const Options& options, Terminal& terminal) {
   }
   if (!run.obstacle.empty()) run.result.tensors = run.result.bytes = 0;
   run.seconds = Since(start).count();
+  // A large report is one block, which cannot reuse the many small ones that the checkpoints left.
+  malloc_trim(0);
   if (run.error.empty()) {
     terminal.Print(RenderCheckpointRun(run, options.checkpoint.all, terminal.colour()));
   } else {

@@ -18,7 +18,9 @@ namespace shardcheck {
 namespace {
 
 bool HasSiblingRank(const fs::path& path) {
-  const fs::path folder = fs::absolute(path).parent_path();
+  std::error_code error;
+  const fs::path folder =
+      fs::absolute(fs::is_directory(path, error) ? path / "" : path).parent_path();
   const std::string name = path.filename();
   const auto has_other = [](const Names& names, const std::string& own) {
     return std::any_of(names.begin(), names.end(), [&](const std::string& other) {
@@ -42,6 +44,10 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
   if (path.extension() == ".distcp") {
     throw BadInput("it is one file of a Distributed Checkpoint; give its folder");
   }
+  if (const std::string name = path.filename();
+      name.starts_with("zero_pp_rank_") && name.ends_with("_model_states.pt")) {
+    throw BadInput("it is one rank's file of ZeRO stage 3, and holds no weights; give its folder");
+  }
   if (container == Container::kJson) return ReadIndexed(path, options);
   const FileSeries series = GroupIntoSeries(path.parent_path(), {path.filename().string()}).front();
   // llama.cpp takes a split model by the name of its first file.
@@ -50,10 +56,6 @@ Checkpoint ReadByContent(const fs::path& path, const ReadOptions& options) {
       return *std::move(whole);
   }
   Checkpoint checkpoint = ReadWholeFile(path, options);
-  if (HasSiblingRank(path)) {
-    checkpoint.notes.emplace_back(
-        "it is one of several ranks' files, so its tensors may be only that rank's shards");
-  }
   if (series.total.value_or(1) > 1 || series.numbering == FileSeries::Numbering::kOpenParts) {
     checkpoint.notes.push_back(
         fmt::format("by its name it is one of {} parts; give its folder to read them all",
@@ -136,6 +138,10 @@ Checkpoint OpenCheckpoint(const fs::path& path, const ReadOptions& options) {
   return Naming(path, [&] {
     Checkpoint checkpoint = ReadByContent(path, options);
     checkpoint.path = path;
+    if (HasSiblingRank(path)) {
+      checkpoint.notes.emplace_back(
+          "it is one of several ranks' saves, so its tensors may be only that rank's shards");
+    }
     if (!checkpoint.home && checkpoint.parts.empty()) {
       checkpoint.home = checkpoint.files.front().parent_path();
     }

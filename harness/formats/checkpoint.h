@@ -58,6 +58,8 @@ struct Unreadable {
   // Set where this is bad input unless a selection drops the key, as for ranks' files that do not
   // fit together under it: the whole message, which names the file.
   std::string refusal;
+  // Whether it stands for a whole part of a folder that could not be opened.
+  bool is_damaged_part = false;
 };
 
 enum class Standing : uint8_t {

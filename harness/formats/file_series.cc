@@ -37,7 +37,8 @@ std::vector<NumberInName> NumbersIn(std::string_view name) {
 }  // namespace
 
 std::string FileSeries::Pattern() const {
-  const bool is_single = names.size() == 1 && total.value_or(1) == 1;
+  const bool is_single =
+      names.size() == 1 && total.value_or(1) == 1 && numbering != Numbering::kOpenParts;
   return is_single ? names.begin()->second : prefix + "*" + suffix;
 }
 

@@ -38,13 +38,13 @@ bool NamesRank(const FolderItem& item) { return HasWord(item.name, {"rank"}); }
 
 // Stands for an item that cannot be read, so that a selection can still leave it out.
 Checkpoint StandIn(const FolderItem& item, const BadInput& error, bool is_optional) {
-  Unreadable unreadable{error.what()};
+  Unreadable unreadable{.what = error.what(), .is_damaged_part = true};
   if (!is_optional) {
     unreadable.refusal =
         fmt::format("{}; --exclude {} leaves it out", error.what(), ShellWord(item.prefix + ".*"));
   }
   Checkpoint checkpoint;
-  checkpoint.Add({"?", std::move(unreadable)});
+  checkpoint.Add({"unread", std::move(unreadable)});
   return checkpoint;
 }
 
@@ -183,6 +183,8 @@ class FolderReader {
     if (!has_main && !NamesOptimizer(item.name) && MayBeStep(item)) {
       return models_.push_back({std::move(item)});
     }
+    // Its folder is named after the step, and the same state of another step should pair with it.
+    if (is_engines) item.prefix = "engine";
     const bool is_original = has_main && NamesOriginal(item.name);
     std::optional<Checkpoint> content;
     try {

@@ -142,6 +142,38 @@ std::optional<Checkpoint> TryZero(const Listing& listing, const ReadOptions& opt
   throw BadInput("its files zero_pp_rank_*_optim_states.pt are missing, and they hold the weights");
 }
 
+// DTensors say where they belong, so their files may be named in any way: rank_0/model.pt, or
+// model_dp0_tp1.pt.
+std::optional<Checkpoint> TryOtherRankNames(const Listing& listing, const ReadOptions& options) {
+  const auto names_rank = [](const std::string& name) {
+    return HasWord(name, {"dp", "tp", "pp", "ep", "cp"}) && !HasWord(name, {"rank"});
+  };
+  Names names = listing.Where(names_rank);
+  for (const std::string& folder : listing.folders) {
+    if (!HasWord(folder, {"rank"}) && !names_rank(folder)) continue;
+    for (const std::string& name : List(listing.folder / folder).files)
+      names.push_back(folder + "/" + name);
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return NamesTrainerState(fs::path(name).filename().string()) ||
+           !IsDataFile(listing.folder / name);
+  });
+  const auto is_alike = [&](const std::string& name) {
+    return WithoutNumbers(name) == WithoutNumbers(names.front()) &&
+           (!SuggestsStep(name) || StepNumber(name) == StepNumber(names.front()));
+  };
+  if (names.size() < 2 || !std::all_of(names.begin(), names.end(), is_alike) ||
+      !HoldsShards({.folder = listing.folder, .names = {{0, names.front()}}})) {
+    return std::nullopt;
+  }
+  // Numbers that are not padded sort by their length first.
+  std::stable_sort(names.begin(), names.end(),
+                   [](auto& a, auto& b) { return a.size() < b.size(); });
+  RankFiles files;
+  for (const std::string& name : names) files.paths.push_back(listing.folder / name);
+  return ReadRankFiles(files, options);
+}
+
 // Llama's own releases: consolidated.00.pth, consolidated.01.pth, ...
 std::optional<Checkpoint> TryLlama(const Listing& listing, const ReadOptions& options) {
   const Names names = listing.Where([](const std::string& name) {
@@ -181,8 +213,9 @@ Ambiguous::Ambiguous(const fs::path& folder, Names choices)
       choices_(std::move(choices)) {}
 
 std::optional<Checkpoint> ReadKnownLayout(const Listing& listing, const ReadOptions& options) {
-  for (const auto reader : {TryMegatronDist, TryDcp, TryHuggingFace, TryAdapter, TryOtherIndex,
-                            TryDcpSafetensors, TryZero, TryMegatronRanks, TryLlama}) {
+  for (const auto reader :
+       {TryMegatronDist, TryDcp, TryHuggingFace, TryAdapter, TryOtherIndex, TryDcpSafetensors,
+        TryZero, TryMegatronRanks, TryLlama, TryOtherRankNames}) {
     if (std::optional<Checkpoint> checkpoint = reader(listing, options)) return checkpoint;
   }
   return std::nullopt;

@@ -11,26 +11,6 @@ namespace {
 
 constexpr size_t kBoxesMax = 1 << 16;
 
-Shape MeshShape(Pickled mesh) {
-  const Pickled layout = mesh.Find("_layout");
-  if (layout.is_none()) {
-    const std::optional<TensorCall> ranks = AsTensorCall(mesh.At("mesh"));
-    if (!ranks) throw BadInput("its mesh is no tensor");
-    return ranks->arguments[2].Ints();
-  }
-  // An axis that was flattened from several has a size for each.
-  const Pickled axes = layout.Find("axes").is_none() ? layout.At("shape") : layout.At("axes");
-  if (axes.is(Pickled::Type::kInt)) return {axes.Int()};
-  Shape shape;
-  for (size_t i = 0; i < std::min(axes.size(), kDimensionsMax + 1); ++i) {
-    const Pickled axis = axes[i].is(Pickled::Type::kObject) ? axes[i].At("shape") : axes[i];
-    const Shape sizes = axis.is_sequence() ? axis.Ints() : Shape{axis.Int()};
-    RequireShape(DType::kUInt8, sizes);
-    shape.push_back(ElementCount(sizes));
-  }
-  return shape;
-}
-
 // The name of an attribute that is set and is not `known`, which may change what the others mean.
 std::optional<std::string> UnknownField(Pickled object,
                                         std::initializer_list<std::string_view> known) {
@@ -146,7 +126,7 @@ OnMesh ReadMesh(Pickled mesh) {
 
 }  // namespace
 
-std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions) {
+std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions, MeshRanks& ranks) {
   if (const std::optional<std::string> field =
           UnknownField(spec, {"mesh", "placements", "tensor_meta", "_hash", "shard_order",
                               "use_strided_shard_as_shard_order"})) {
@@ -166,6 +146,9 @@ std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions)
     }
     const auto* shard = std::get_if<Shard>(&layout.placements.emplace_back(*placement));
     is_strided |= shard != nullptr && shard->split_factor > 1;
+  }
+  if (!ranks.AreInGroupOrder(mesh, layout)) {
+    return Unreadable{"a DTensor whose mesh does not list its ranks in ascending order"};
   }
   const Pickled root = mesh.Find("_root_mesh");
   const Shape root_shape = root.is_none() ? Shape{0} : MeshShape(root);

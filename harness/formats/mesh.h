@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "harness/formats/torch_tensor.h"
+#include "harness/formats/mesh_ranks.h"
 #include "harness/layout/layout.h"
 
 namespace shardcheck {
@@ -22,8 +22,9 @@ struct MeshSpec {
   int64_t root_ranks = 0;
 };
 
-// Unreadable for a placement, a field or an order whose meaning is not known. Throws BadInput.
-std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions);
+// Unreadable for a placement, a field, or an order of axes or ranks whose meaning is not known.
+// Throws BadInput.
+std::variant<MeshSpec, Unreadable> ReadMeshSpec(Pickled spec, size_t dimensions, MeshRanks& ranks);
 
 // Cuts a rank's local tensor into boxes of the whole. Nothing if it has another shape than
 // `region`. Throws BadInput if there would be too many.

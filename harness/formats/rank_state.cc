@@ -22,9 +22,9 @@ bool AddLocal(RankedEntry& entry, std::variant<DenseTensor, Unreadable> local) {
   return true;
 }
 
-void ReadDTensor(const TorchFile& file, Pickled state, const ReadOptions& options,
+void ReadDTensor(const TorchFile& file, Pickled state, const ReadOptions& options, MeshRanks& ranks,
                  RankedEntry& entry) {
-  auto spec = ReadMeshSpec(state.At("_spec"), entry.shape.size());
+  auto spec = ReadMeshSpec(state.At("_spec"), entry.shape.size(), ranks);
   if (const auto* unreadable = std::get_if<Unreadable>(&spec)) {
     AddLocal(entry, *unreadable);
     return;
@@ -125,7 +125,7 @@ void RankedEntry::MarkMisfit(const fs::path& file, std::string problem) {
   misfit_file = file;
 }
 
-RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
+RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker, MeshRanks& ranks,
                             const StateWalker::Leaf& leaf) const {
   RankedEntry entry{leaf.key, leaf.standing};
   const std::optional<TensorCall> call = AsTensorCall(leaf.value);
@@ -138,8 +138,11 @@ RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
       }
       entry.shape = call->arguments[2].Ints();
       RequireShape(entry.type->dtype, entry.shape);
-      const auto read = call->subclass == "DTensor" ? ReadDTensor : ReadShardedTensor;
-      read(file, call->state.value(), options_, entry);
+      if (call->subclass == "DTensor") {
+        ReadDTensor(file, call->state.value(), options_, ranks, entry);
+      } else {
+        ReadShardedTensor(file, call->state.value(), options_, entry);
+      }
     });
     return entry;
   }
@@ -160,8 +163,10 @@ RankedEntry RankState::Read(const TorchFile& file, StateWalker& walker,
 void RankState::Add(const TorchFile& file, const std::string& key, Pickled value, int rank,
                     const fs::path& path) {
   StateWalker walker(file, options_);
-  walker.Walk(key, value,
-              [&](const StateWalker::Leaf& leaf) { Merge(Read(file, walker, leaf), rank, path); });
+  MeshRanks ranks(file);
+  walker.Walk(key, value, [&](const StateWalker::Leaf& leaf) {
+    Merge(Read(file, walker, ranks, leaf), rank, path);
+  });
 }
 
 void RankState::Merge(RankedEntry entry, int rank, const fs::path& path) {

@@ -55,7 +55,8 @@ class RankState {
   std::deque<RankedEntry>& entries() { return entries_; }
 
  private:
-  RankedEntry Read(const TorchFile& file, StateWalker& walker, const StateWalker::Leaf& leaf) const;
+  RankedEntry Read(const TorchFile& file, StateWalker& walker, MeshRanks& ranks,
+                   const StateWalker::Leaf& leaf) const;
   void Merge(RankedEntry entry, int rank, const fs::path& path);
 
   ReadOptions options_;

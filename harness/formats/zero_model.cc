@@ -50,6 +50,7 @@ class ZeroModelReader {
       checkpoint_.Add(Combine(std::move(buffer)));
     }
     AddFrozen(root.Find("frozen_param_shapes"));
+    trained_start_ = checkpoint_.entries.size();
     add_trained(root.At("param_shapes"), checkpoint_);
     AddAliases(root.Find("shared_params"));
     AddRestOfModule(file, root.At("module"));
@@ -118,7 +119,14 @@ class ZeroModelReader {
     const size_t first = checkpoint_.entries.size();
     for (size_t i = 0; i < module.size(); ++i) {
       const std::string key(module.Key(i).Text());
-      if (index.contains(key)) continue;
+      if (const auto known = index.find(key); known != index.end()) {
+        // What `load_module_only` loads in place of a trained weight's fp32 copy.
+        if (!partitioned_ && known->second >= trained_start_ && AsTensorCall(module.Value(i))) {
+          walker.AddTo(checkpoint_, "deepspeed.module." + key, module.Value(i), 0,
+                       Standing::kAuxiliary);
+        }
+        continue;
+      }
       if (partitioned_ && AsTensorCall(module.Value(i)) && !key.ends_with("_extra_state")) {
         checkpoint_.Add({key, Unreadable{"a parameter for which DeepSpeed saved no values"}});
       } else {
@@ -143,7 +151,7 @@ class ZeroModelReader {
       if (!root.Key(i).is(Pickled::Type::kText) || own.contains(root.Key(i).Text())) continue;
       const std::string key = fmt::format("deepspeed.{}", root.Key(i).Text());
       walker.Walk(key, root.Value(i), [&](const StateWalker::Leaf& leaf) {
-        if (leaf.class_only || !AsTensorCall(leaf.value)) return;
+        if (leaf.class_only || !(AsTensorCall(leaf.value) || AsPickledArray(leaf.value))) return;
         Entry entry = WholeEntry(leaf.key, walker.Read(leaf), Standing::kAuxiliary);
         const StoredTensor* tensor = entry.tensor();
         // Integers and single values are generators, positions and metrics.
@@ -162,6 +170,8 @@ class ZeroModelReader {
   RankState counters_;
   std::map<std::string, Frozen> frozen_;
   Checkpoint checkpoint_;
+  // The entries before this are buffers and frozen parameters.
+  size_t trained_start_ = 0;
 };
 
 }  // namespace

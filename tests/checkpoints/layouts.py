@@ -58,6 +58,14 @@ def save_special_cases(rank, root, mesh):
     save_ranks("stages", stage)
     rootless = DeviceMesh.from_group(mesh["tp"].get_group(), "cpu")
     save_ranks("rootless", {"w": distribute_tensor(whole["w"], rootless, [Shard(0)])})
+    save_ranks(
+        "unsorted",
+        {
+            "w": distribute_tensor(
+                whole["b"], DeviceMesh("cpu", [[1, 0], [3, 2]]), [Replicate(), Shard(0)]
+            )
+        },
+    )
     for name, single in ("keyed", True), ("keyed-apart", False):
         form = dcp.filesystem.SerializationFormat.SAFETENSORS
         writer = dcp.FileSystemWriter(root / name, single, serialization_format=form)

@@ -69,6 +69,24 @@ def test_zero_stage_1_keeps_its_frozen_parameters(tmp_path):
     assert finding["keys"] == ["down.bias"]
 
 
+def test_zeros_module_is_compared_beside_its_master_weights(copy):
+    folder = copy("deepspeed-zero1-w2")
+    sample = SAMPLES / "deepspeed-zero1-w2"
+    values = read_safetensors(sample / "expected.safetensors")["up.weight"][2]
+    (path,) = folder.glob("*/*model_states.pt")
+    path.write_bytes(path.read_bytes().replace(values, bytes(len(values))))
+    finding = shardcheck("diff", sample / "ckpt", folder).only_finding()
+    assert finding["keys"] == ["deepspeed.module.up.weight"]
+
+
+def test_one_ranks_save_says_that_it_is_no_whole_model():
+    rank = SAMPLES / "megatron-ranks/ckpt/iter_0000002/mp_rank_00"
+    for path in rank, rank / "model_optim_rng.pt":
+        assert "only that rank's shards" in shardcheck("inspect", path).stdout
+    empty = next(SAMPLES.glob("deepspeed-zero3-w2/ckpt/*/*model_states.pt"))
+    shardcheck("diff", empty, empty).refuses("holds no weights")
+
+
 def test_quantised_gguf_blocks_are_compared_bit_for_bit(tmp_path):
     source, changed = SAMPLES / "gguf-quantized/model.gguf", tmp_path / "changed"
     assert entries_of(source)["q4_k.weight"]["shape"] == [2, 512]

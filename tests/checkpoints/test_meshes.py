@@ -17,6 +17,18 @@ def test_reads_and_consolidates_what_the_release_gathers(folder, tmp_path):
     assert read_safetensors(tmp_path / "out.safetensors") == expected
 
 
+@pytest.mark.parametrize("name", ["rank_{rank}/model.pt", "model_dp{dp}_tp{tp}.pt"])
+def test_ranks_may_name_their_files_in_other_ways(tmp_path, name):
+    sample = MESHES / "torch-2.10"
+    for rank, source in enumerate(sorted((sample / "ckpt").iterdir())):
+        path = tmp_path / name.format(rank=rank, dp=rank // 2, tp=rank % 2)
+        path.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, path)
+    assert shardcheck("diff", sample / "expected.safetensors", tmp_path).code == 0
+    path.unlink()
+    shardcheck("inspect", tmp_path).refuses("missing")
+
+
 def test_the_samples_reach_every_kind_of_layout():
     keys = " ".join(read_safetensors(MESHES / "torch-2.16/expected.safetensors"))
     for word in "fsdp2.", "hsdp.", "fsdp2_over_tp", "lone", "order", ".uneven", ".empty":

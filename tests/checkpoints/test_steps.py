@@ -73,6 +73,27 @@ def test_a_step_whose_tensor_has_shrunk_in_a_subfolder_of_the_run(tmp_path):
     assert "fewer values" in shardcheck("inspect", tmp_path).only_finding()["message"]
 
 
+def test_a_trainers_steps_with_deepspeeds_state(run):
+    for step in 5, 20, 100:
+        state = run / f"checkpoint-{step}/global_step{step}"
+        shutil.copytree(SAMPLES / "deepspeed-zero2-w3/ckpt/global_step2", state)
+        state.with_name("latest").write_text(state.name)
+    assert shardcheck("inspect", run).code == 0
+    max(state.glob("*optim_states.pt")).unlink()
+    assert "rank_2" in shardcheck("inspect", run).only_finding()["message"]
+
+
+def test_torchtunes_epochs_with_their_adapters(tmp_path):
+    for epoch in range(3):
+        for name in "hf_model_0001", "hf_model_0002", "adapter":
+            write_arrays(tmp_path / f"{name}_{epoch}.pt", {name: np.ones(2)})
+    outcome = shardcheck("inspect", tmp_path)
+    assert (outcome.code, outcome.report["newest_whole"]) == (0, "hf_model_*_2.pt")
+    (tmp_path / "hf_model_0002_2.pt").unlink()
+    outcome = shardcheck("inspect", tmp_path)
+    assert (outcome.code, outcome.report["newest_whole"]) == (1, "hf_model_*_1.pt")
+
+
 def test_most_steps_may_have_lost_the_same_file(run):
     for step in 20, 100:
         (run / f"checkpoint-{step}/optimizer.pt").unlink()

@@ -159,6 +159,11 @@ def test_a_selection_does_not_hide_two_saves(saved, name):
     shardcheck("inspect", f"{saved / name}::model").refuses("rank3.pt", "two different saves")
 
 
+def test_a_mesh_whose_ranks_are_not_in_order_is_never_guessed(saved):
+    outcome = shardcheck("inspect", saved / "unsorted")
+    assert outcome.code == 3 and "ascending order" in outcome.report["left_out"][0]["reason"]
+
+
 def test_every_ranks_values_count_in_a_dcp_without_collectives(saved):
     folder = saved / "alone"
     assert shardcheck("diff", folder / "a", folder / "a").code == 0
