@@ -20,31 +20,32 @@ pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 # Each folder is a library, and may use only those that it names here.
-shardcheck_library(base harness/base fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
-shardcheck_library(tensor harness/tensor shardcheck_base)
-shardcheck_library(layout harness/layout shardcheck_tensor)
-shardcheck_library(compare harness/compare shardcheck_layout PkgConfig::hwy)
-shardcheck_library(formats harness/formats shardcheck_layout PkgConfig::zstd ZLIB::ZLIB)
-shardcheck_library(checkpoints harness/checkpoints shardcheck_formats shardcheck_compare ZLIB::ZLIB)
+shardcheck_library(base harness/core/base fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+shardcheck_library(tensor harness/core/tensor shardcheck_base)
+shardcheck_library(layout harness/core/layout shardcheck_tensor)
+shardcheck_library(compare harness/core/compare shardcheck_layout PkgConfig::hwy)
+shardcheck_library(formats harness/checkpoint/formats shardcheck_layout PkgConfig::zstd ZLIB::ZLIB)
+shardcheck_library(checkpoints harness/checkpoint/tools shardcheck_formats shardcheck_compare ZLIB::ZLIB)
 shardcheck_library(protocol harness/protocol shardcheck_compare)
-shardcheck_library(ranks harness/ranks shardcheck_protocol)
+shardcheck_library(ranks harness/ranks/local shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
-shardcheck_library(goldens harness/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
-shardcheck_library(properties properties shardcheck_judge shardcheck_formats)
+shardcheck_library(goldens harness/checkpoint/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
+shardcheck_library(plan properties/plan shardcheck_judge shardcheck_formats)
+shardcheck_library(properties properties shardcheck_plan)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens
                    shardcheck_checkpoints rapidcheck tomlplusplus::tomlplusplus)
-shardcheck_library(hunt harness/hunt shardcheck_search)
-shardcheck_library(render harness/render shardcheck_base)
+shardcheck_library(hunt harness/search/hunt shardcheck_search)
+shardcheck_library(render harness/report/render shardcheck_base)
 shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints shardcheck_render)
-shardcheck_library(cluster harness/cluster shardcheck_ranks)
-shardcheck_library(bisect harness/bisect shardcheck_ranks)
-shardcheck_library(gate harness/gate shardcheck_report shardcheck_render shardcheck_ranks)
-shardcheck_library(cli harness/cli shardcheck_gate shardcheck_cluster shardcheck_bisect
+shardcheck_library(cluster harness/ranks/cluster shardcheck_ranks)
+shardcheck_library(bisect harness/run/bisect shardcheck_ranks)
+shardcheck_library(run harness/run shardcheck_report shardcheck_render shardcheck_ranks)
+shardcheck_library(cli harness/cli shardcheck_run shardcheck_cluster shardcheck_bisect
                    shardcheck_hunt CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
 # code does, so the compiler may fuse no arithmetic.
-set_source_files_properties(harness/compare/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(harness/core/compare/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"

@@ -4,7 +4,7 @@ foreach(path IN LISTS FILES)
   file(READ "${path}" text)
   string(APPEND entries "      {\"${path}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
-file(WRITE "${OUTPUT}" "#include \"harness/base/embedded.h\"
+file(WRITE "${OUTPUT}" "#include \"harness/core/base/embedded.h\"
 
 namespace shardcheck {
 

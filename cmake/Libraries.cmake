@@ -20,7 +20,7 @@ function(shardcheck_library name folder)
   target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})
 endfunction()
 
-# shardcheck_embed(TARGET FILE...) defines what harness/base/embedded.h declares.
+# shardcheck_embed(TARGET FILE...) defines what harness/core/base/embedded.h declares.
 function(shardcheck_embed target)
   set(output "${PROJECT_BINARY_DIR}/embedded.cc")
   add_custom_command(

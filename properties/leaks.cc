@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "properties/plan/steps.h"
+#include "properties/plan/training.h"
 #include "properties/property.h"
-#include "properties/steps.h"
-#include "properties/training.h"
 
 namespace shardcheck {
 namespace {

@@ -1,9 +1,9 @@
 // load: after a checkpoint is loaded, every rank holds its part of what one device holds.
 
-#include "harness/base/text.h"
-#include "harness/tensor/values.h"
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/values.h"
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {

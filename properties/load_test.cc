@@ -1,4 +1,4 @@
-#include "harness/tensor/values.h"
+#include "harness/core/tensor/values.h"
 #include "properties/property.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"

@@ -1,9 +1,9 @@
 // optimizer: an optimizer's state is saved and restored as on one device, and so is its next
 // update.
 
+#include "properties/plan/steps.h"
+#include "properties/plan/training.h"
 #include "properties/property.h"
-#include "properties/steps.h"
-#include "properties/training.h"
 
 namespace shardcheck {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/judge/tensors.h"
-#include "properties/plan.h"
+#include "properties/plan/plan.h"
 
 namespace shardcheck {
 

@@ -1,8 +1,8 @@
 // quantized: a tensor subclass, NF4 above all, loads and gathers to exactly what quantising the
 // whole weight gives, and the trained adapters beside it load and save by themselves.
 
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {

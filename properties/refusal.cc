@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "harness/tensor/values.h"
+#include "harness/core/tensor/values.h"
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {

@@ -2,11 +2,11 @@
 
 #include "properties/reshard.h"
 
-#include "harness/tensor/values.h"
+#include "harness/core/tensor/values.h"
+#include "properties/plan/steps.h"
+#include "properties/plan/training.h"
 #include "properties/property.h"
 #include "properties/rules.h"
-#include "properties/steps.h"
-#include "properties/training.h"
 
 namespace shardcheck {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 namespace {

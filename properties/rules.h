@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "properties/plan.h"
+#include "properties/plan/plan.h"
 
 namespace shardcheck {
 

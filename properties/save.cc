@@ -3,8 +3,8 @@
 // Values are written straight into the shards, so a faulty load can neither cause a finding here
 // nor cancel one.
 
-#include "properties/checks.h"
-#include "properties/steps.h"
+#include "properties/plan/checks.h"
+#include "properties/plan/steps.h"
 
 namespace shardcheck {
 namespace {

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/base/process.h"
-#include "harness/base/text.h"
-#include "harness/bisect/environments.h"
-#include "harness/bisect/history.h"
 #include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
-#include "harness/gate/interpreter.h"
-#include "harness/gate/reports.h"
+#include "harness/core/base/process.h"
+#include "harness/core/base/text.h"
+#include "harness/run/bisect/environments.h"
+#include "harness/run/bisect/history.h"
+#include "harness/run/interpreter.h"
+#include "harness/run/reports.h"
 
 namespace shardcheck {
 namespace {

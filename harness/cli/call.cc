@@ -1,6 +1,6 @@
-#include "harness/base/text.h"
 #include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
+#include "harness/core/base/text.h"
 #include "harness/judge/endings.h"
 
 namespace shardcheck {

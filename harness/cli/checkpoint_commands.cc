@@ -3,13 +3,13 @@
 
 #include <csignal>
 
-#include "harness/base/text.h"
-#include "harness/checkpoints/consolidate.h"
-#include "harness/checkpoints/diff.h"
-#include "harness/checkpoints/selection.h"
+#include "harness/checkpoint/formats/folder_layouts.h"
+#include "harness/checkpoint/tools/consolidate.h"
+#include "harness/checkpoint/tools/diff.h"
+#include "harness/checkpoint/tools/selection.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/outputs.h"
-#include "harness/formats/folder_layouts.h"
+#include "harness/core/base/text.h"
 #include "harness/report/checkpoint_report.h"
 
 namespace shardcheck {

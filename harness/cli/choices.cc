@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "harness/base/process.h"
-#include "harness/base/text.h"
-#include "harness/gate/named_target.h"
+#include "harness/core/base/process.h"
+#include "harness/core/base/text.h"
+#include "harness/run/named_target.h"
 
 namespace shardcheck {
 

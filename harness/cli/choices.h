@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/cli/options.h"
-#include "harness/gate/requirements.h"
+#include "harness/run/requirements.h"
 
 namespace shardcheck {
 

@@ -1,6 +1,6 @@
 #include "harness/cli/choices.h"
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "tests/unit/expect.h"
 
 namespace shardcheck {

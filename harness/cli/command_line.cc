@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "harness/base/errors.h"
 #include "harness/cli/completion.h"
+#include "harness/core/base/errors.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {

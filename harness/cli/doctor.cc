@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "harness/base/text.h"
 #include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

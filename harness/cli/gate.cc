@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <map>
 
-#include "harness/base/text.h"
 #include "harness/cli/choices.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/job.h"
-#include "harness/gate/diff_shards.h"
-#include "harness/gate/interpreter.h"
-#include "harness/gate/named_target.h"
-#include "harness/gate/reports.h"
-#include "harness/render/view.h"
+#include "harness/core/base/text.h"
+#include "harness/report/render/view.h"
+#include "harness/run/diff_shards.h"
+#include "harness/run/interpreter.h"
+#include "harness/run/named_target.h"
+#include "harness/run/reports.h"
 
 namespace shardcheck {
 namespace {

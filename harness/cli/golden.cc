@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "harness/base/embedded.h"
-#include "harness/base/text.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/session.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/values.h"
 #include "harness/search/draw.h"
-#include "harness/tensor/values.h"
 
 namespace shardcheck {
 namespace {

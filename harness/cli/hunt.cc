@@ -1,13 +1,13 @@
-#include "harness/hunt/hunt.h"
+#include "harness/search/hunt/hunt.h"
 
 #include <future>
 #include <limits>
 #include <mutex>
 
-#include "harness/base/embedded.h"
-#include "harness/base/text.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/session.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

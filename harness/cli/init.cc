@@ -1,6 +1,6 @@
-#include "harness/base/embedded.h"
-#include "harness/base/text.h"
 #include "harness/cli/commands.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 

@@ -2,14 +2,14 @@
 #include <cstdio>
 #include <string_view>
 
-#include "harness/base/interrupt.h"
 #include "harness/cli/choices.h"
 #include "harness/cli/command_line.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/job.h"
 #include "harness/cli/outputs.h"
-#include "harness/cluster/agent.h"
-#include "harness/gate/reports.h"
+#include "harness/core/base/interrupt.h"
+#include "harness/ranks/cluster/agent.h"
+#include "harness/run/reports.h"
 
 namespace shardcheck {
 namespace {

@@ -4,11 +4,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "harness/base/embedded.h"
-#include "harness/base/errors.h"
-#include "harness/base/text.h"
-#include "harness/gate/reports.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/errors.h"
+#include "harness/core/base/text.h"
 #include "harness/protocol/names.h"
+#include "harness/run/reports.h"
 
 namespace shardcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "harness/cli/report_paths.h"
-#include "harness/render/render.h"
+#include "harness/report/render/render.h"
 
 namespace shardcheck {
 namespace {

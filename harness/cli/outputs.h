@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/cli/options.h"
-#include "harness/render/view.h"
+#include "harness/report/render/view.h"
 #include "harness/report/terminal.h"
 
 namespace shardcheck {

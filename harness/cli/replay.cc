@@ -2,8 +2,8 @@
 
 #include "harness/cli/commands.h"
 #include "harness/cli/session.h"
-#include "harness/gate/named_target.h"
 #include "harness/report/saved_case.h"
+#include "harness/run/named_target.h"
 
 namespace shardcheck {
 namespace {

@@ -1,11 +1,11 @@
 #include "harness/cli/report_paths.h"
 
-#include "harness/checkpoints/companions.h"
-#include "harness/formats/listing.h"
-#include "harness/formats/name_words.h"
-#include "harness/formats/sniff.h"
-#include "harness/gate/named_target.h"
-#include "harness/gate/suite.h"
+#include "harness/checkpoint/formats/listing.h"
+#include "harness/checkpoint/formats/name_words.h"
+#include "harness/checkpoint/formats/sniff.h"
+#include "harness/checkpoint/tools/companions.h"
+#include "harness/run/named_target.h"
+#include "harness/run/suite.h"
 
 namespace shardcheck {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "harness/base/embedded.h"
-#include "harness/base/process.h"
-#include "harness/base/text.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/process.h"
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/values.h"
 #include "harness/report/artifacts.h"
-#include "harness/tensor/values.h"
 
 namespace shardcheck {
 namespace {

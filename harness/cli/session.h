@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/cli/choices.h"
-#include "harness/cluster/cluster.h"
+#include "harness/ranks/cluster/cluster.h"
 #include "harness/report/saved_case.h"
 #include "harness/report/terminal.h"
 #include "harness/search/search.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "harness/base/text.h"
-#include "harness/compare/compare.h"
-#include "harness/compare/explain.h"
-#include "harness/tensor/values.h"
+#include "harness/core/base/text.h"
+#include "harness/core/compare/compare.h"
+#include "harness/core/compare/explain.h"
+#include "harness/core/tensor/values.h"
 
 namespace shardcheck {
 namespace {

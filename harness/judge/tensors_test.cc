@@ -1,6 +1,6 @@
 #include "harness/judge/tensors.h"
 
-#include "harness/tensor/values.h"
+#include "harness/core/tensor/values.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 

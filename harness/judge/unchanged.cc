@@ -1,6 +1,6 @@
 #include "harness/judge/unchanged.h"
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 

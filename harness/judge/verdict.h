@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/compare/tolerance.h"
+#include "harness/core/compare/tolerance.h"
 
 namespace shardcheck {
 

@@ -1,7 +1,7 @@
 #include "harness/protocol/case.h"
 
-#include "harness/base/text.h"
-#include "harness/tensor/dtype.h"
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/dtype.h"
 
 namespace shardcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/json.h"
+#include "harness/core/base/json.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {

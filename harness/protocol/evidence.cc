@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

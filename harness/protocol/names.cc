@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/base/errors.h"
-#include "harness/base/text.h"
+#include "harness/core/base/errors.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "harness/base/json.h"
-#include "harness/layout/layout.h"
+#include "harness/core/base/json.h"
+#include "harness/core/layout/layout.h"
 
 namespace shardcheck {
 

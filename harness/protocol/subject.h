@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/json.h"
-#include "harness/compare/tolerance.h"
+#include "harness/core/base/json.h"
+#include "harness/core/compare/tolerance.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {

@@ -1,6 +1,6 @@
 #include "harness/report/artifacts.h"
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "harness/report/repro.h"
 
 namespace shardcheck {

@@ -1,4 +1,4 @@
-#include "harness/base/embedded.h"
+#include "harness/core/base/embedded.h"
 #include "harness/report/checkpoint_report.h"
 #include "harness/report/json_report.h"
 

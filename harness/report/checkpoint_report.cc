@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "harness/report/terminal.h"
 
 namespace shardcheck {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/checkpoints/inspect.h"
-#include "harness/checkpoints/result.h"
-#include "harness/checkpoints/run_folder.h"
-#include "harness/render/view.h"
+#include "harness/checkpoint/tools/inspect.h"
+#include "harness/checkpoint/tools/result.h"
+#include "harness/checkpoint/tools/run_folder.h"
+#include "harness/report/render/view.h"
 #include "harness/report/run_result.h"
 
 namespace shardcheck {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/layout/assemble.h"
+#include "harness/core/layout/assemble.h"
 
 namespace shardcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "harness/base/embedded.h"
+#include "harness/core/base/embedded.h"
 #include "harness/report/heat.h"
 
 namespace shardcheck {

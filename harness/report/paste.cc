@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "harness/base/embedded.h"
-#include "harness/base/text.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 

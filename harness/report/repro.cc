@@ -2,12 +2,12 @@
 
 #include <openssl/evp.h>
 
-#include "harness/base/embedded.h"
-#include "harness/base/text.h"
+#include "harness/core/base/embedded.h"
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/values.h"
 #include "harness/protocol/program.h"
 #include "harness/report/paste.h"
-#include "harness/tensor/values.h"
-#include "properties/checks.h"
+#include "properties/plan/checks.h"
 
 namespace shardcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/compare/tolerance.h"
+#include "harness/core/compare/tolerance.h"
 #include "harness/protocol/case.h"
 
 namespace shardcheck {

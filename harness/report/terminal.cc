@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "harness/base/clock.h"
+#include "harness/core/base/clock.h"
 #include "harness/report/run_result.h"
 
 namespace shardcheck {

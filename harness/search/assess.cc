@@ -4,7 +4,7 @@
 
 #include "harness/judge/endings.h"
 #include "harness/judge/narrowed.h"
-#include "properties/checks.h"
+#include "properties/plan/checks.h"
 
 namespace shardcheck {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 

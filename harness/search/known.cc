@@ -2,7 +2,7 @@
 
 #include <toml++/toml.h>
 
-#include "harness/base/embedded.h"
+#include "harness/core/base/embedded.h"
 #include "harness/search/toml_document.h"
 
 namespace shardcheck {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "harness/base/interrupt.h"
+#include "harness/core/base/interrupt.h"
+#include "harness/core/tensor/values.h"
 #include "harness/search/draw.h"
-#include "harness/tensor/values.h"
 
 namespace shardcheck {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "harness/base/clock.h"
+#include "harness/core/base/clock.h"
 #include "harness/search/domain.h"
 
 namespace shardcheck {

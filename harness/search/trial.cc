@@ -5,7 +5,7 @@
 #include "harness/judge/endings.h"
 #include "harness/protocol/ledger.h"
 #include "harness/search/assess.h"
-#include "properties/checks.h"
+#include "properties/plan/checks.h"
 #include "properties/rules.h"
 
 namespace shardcheck {

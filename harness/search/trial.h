@@ -6,12 +6,12 @@
 #include <variant>
 #include <vector>
 
-#include "harness/goldens/golden.h"
+#include "harness/checkpoint/goldens/golden.h"
 #include "harness/judge/memory.h"
 #include "harness/judge/spread.h"
 #include "harness/search/weights.h"
+#include "properties/plan/steps.h"
 #include "properties/property.h"
-#include "properties/steps.h"
 
 namespace shardcheck {
 

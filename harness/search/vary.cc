@@ -1,6 +1,6 @@
 #include "harness/search/vary.h"
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "harness/search/shrink.h"
 
 namespace shardcheck {

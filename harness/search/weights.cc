@@ -1,7 +1,7 @@
 #include "harness/search/weights.h"
 
-#include "harness/base/text.h"
-#include "harness/checkpoints/selection.h"
+#include "harness/checkpoint/tools/selection.h"
+#include "harness/core/base/text.h"
 #include "harness/judge/endings.h"
 
 namespace shardcheck {

@@ -1,7 +1,7 @@
 option(SHARDCHECK_FUZZ "Build the libFuzzer target; ci/fuzz does this" OFF)
 if(SHARDCHECK_FUZZ)
   add_executable(shardcheck_fuzz fuzz/fuzz.cc "${PROJECT_SOURCE_DIR}/harness/search/toml_document.cc"
-                 "${PROJECT_SOURCE_DIR}/harness/checkpoints/companions.cc")
+                 "${PROJECT_SOURCE_DIR}/harness/checkpoint/tools/companions.cc")
   target_link_libraries(shardcheck_fuzz PRIVATE shardcheck_formats tomlplusplus::tomlplusplus
                         -fsanitize=fuzzer)
 endif()

@@ -138,7 +138,7 @@ def test_every_argument_recipe_and_option_is_documented():
     names = (ROOT / "harness/protocol/names.cc").read_text()
     recipes = re.findall(r'"(\w+)"', names.partition("ShardingRecipes")[2].partition("}")[0])
     assert "fsdp2" in recipes and unmentioned(recipes, "subjects.md") == []
-    table = (ROOT / "properties/options.cc").read_text().partition("OptionValues")[2]
+    table = (ROOT / "properties/plan/options.cc").read_text().partition("OptionValues")[2]
     options = re.findall(r'"(\w+)"', table.partition("}();")[0])
     assert "saved_world" in options and unmentioned(options, "properties.md") == []
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/errors.h"
+#include "harness/core/base/errors.h"
 
 namespace shardcheck {
 

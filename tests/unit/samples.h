@@ -7,7 +7,7 @@
 
 #include "harness/protocol/case.h"
 #include "harness/protocol/evidence.h"
-#include "properties/inventory.h"
+#include "properties/plan/inventory.h"
 
 namespace shardcheck {
 

@@ -1,6 +1,6 @@
 #include "harness/libtorch/reference/convert.h"
 
-#include "harness/formats/safetensors.h"
+#include "harness/checkpoint/formats/safetensors.h"
 #include "harness/libtorch/reference/test_support.h"
 
 namespace shardcheck {

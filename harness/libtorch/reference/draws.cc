@@ -4,9 +4,9 @@
 #include <ostream>
 #include <random>
 
+#include "harness/core/tensor/tensor.h"
 #include "harness/libtorch/reference/check_layout.h"
 #include "harness/libtorch/reference/require.h"
-#include "harness/tensor/tensor.h"
 
 namespace shardcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "harness/layout/layout.h"
+#include "harness/core/layout/layout.h"
 #include "harness/libtorch/reference/test_support.h"
 
 namespace shardcheck {

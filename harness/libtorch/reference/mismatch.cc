@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "harness/base/text.h"
-#include "harness/compare/compare.h"
-#include "harness/compare/explain.h"
+#include "harness/core/base/text.h"
+#include "harness/core/compare/compare.h"
+#include "harness/core/compare/explain.h"
 #include "harness/libtorch/reference/check_layout.h"
 #include "harness/libtorch/reference/convert.h"
 #include "harness/libtorch/reference/require.h"

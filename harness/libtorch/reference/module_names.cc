@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "harness/core/tensor/tensor.h"
 #include "harness/libtorch/reference/require.h"
-#include "harness/tensor/tensor.h"
 
 namespace shardcheck {
 namespace {

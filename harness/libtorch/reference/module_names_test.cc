@@ -2,7 +2,7 @@
 
 #include <torch/nn/module.h>
 
-#include "harness/base/text.h"
+#include "harness/core/base/text.h"
 #include "harness/libtorch/reference/test_support.h"
 
 namespace shardcheck {

@@ -6,8 +6,8 @@
 
 #include <array>
 
+#include "harness/core/tensor/tensor.h"
 #include "harness/libtorch/reference/require.h"
-#include "harness/tensor/tensor.h"
 #include "shardcheck/sharding.h"
 
 namespace shardcheck {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/core/tensor/tensor.h"
 #include "harness/libtorch/reference/require.h"
 #include "harness/libtorch/reference/resampler.h"
-#include "harness/tensor/tensor.h"
 #include "shardcheck/sharding.h"
 
 namespace shardcheck {

@@ -7,8 +7,8 @@
 #include <ostream>
 #include <set>
 
-#include "harness/compare/explain.h"
-#include "harness/layout/assemble.h"
+#include "harness/core/compare/explain.h"
+#include "harness/core/layout/assemble.h"
 #include "harness/libtorch/reference/check_layout.h"
 #include "harness/libtorch/reference/convert.h"
 #include "harness/libtorch/reference/require.h"

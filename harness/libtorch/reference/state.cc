@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "harness/base/files.h"
-#include "harness/formats/safetensors.h"
+#include "harness/checkpoint/formats/safetensors.h"
+#include "harness/core/base/files.h"
 #include "harness/libtorch/reference/convert.h"
 
 namespace shardcheck {

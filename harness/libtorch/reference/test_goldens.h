@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/files.h"
+#include "harness/core/base/files.h"
 #include "shardcheck/mismatch.h"
 #include "shardcheck/state.h"
 

@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "harness/core/tensor/tensor.h"
 #include "harness/libtorch/reference/test_goldens.h"
-#include "harness/tensor/tensor.h"
 #include "shardcheck/gtest_world.h"
 #include "shardcheck/matchers.h"
 

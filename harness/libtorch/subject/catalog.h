@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "harness/base/json.h"
+#include "harness/core/base/json.h"
 #include "shardcheck/subject.h"
 
 namespace shardcheck::internal {

@@ -5,10 +5,10 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "harness/base/interrupt.h"
-#include "harness/base/process.h"
-#include "harness/base/text.h"
 #include "harness/cli/commands.h"
+#include "harness/core/base/interrupt.h"
+#include "harness/core/base/process.h"
+#include "harness/core/base/text.h"
 #include "harness/libtorch/subject/server.h"
 #include "harness/protocol/program.h"
 

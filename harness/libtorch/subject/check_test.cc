@@ -1,7 +1,7 @@
 #include <cstdio>
 
-#include "harness/base/files.h"
-#include "harness/base/text.h"
+#include "harness/core/base/files.h"
+#include "harness/core/base/text.h"
 #include "harness/libtorch/subject/test_subjects.h"
 #include "shardcheck/gtest_subject.h"
 

@@ -7,11 +7,11 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "harness/core/tensor/values.h"
 #include "harness/libtorch/subject/catalog.h"
 #include "harness/libtorch/subject/steps.h"
 #include "harness/protocol/case.h"
 #include "harness/protocol/executor.h"
-#include "harness/tensor/values.h"
 #include "shardcheck/world.h"
 
 namespace shardcheck::internal {

@@ -9,7 +9,7 @@
 #include <atomic>
 #include <cstdio>
 
-#include "harness/base/process.h"
+#include "harness/core/base/process.h"
 #include "harness/libtorch/subject/catalog.h"
 #include "harness/libtorch/subject/hosting.h"
 #include "harness/libtorch/subject/steps.h"

@@ -13,7 +13,7 @@
 #include <cstdio>
 #include <set>
 
-#include "harness/base/embedded.h"
+#include "harness/core/base/embedded.h"
 #include "harness/libtorch/subject/rank.h"
 #include "harness/protocol/program.h"
 

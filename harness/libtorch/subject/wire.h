@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "harness/ranks/channel.h"
+#include "harness/ranks/local/channel.h"
 
 namespace shardcheck::internal {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "harness/base/files.h"
-#include "harness/formats/checkpoint.h"
-#include "harness/formats/zip.h"
+#include "harness/checkpoint/formats/checkpoint.h"
+#include "harness/checkpoint/formats/zip.h"
+#include "harness/core/base/files.h"
 
 namespace shardcheck {
 

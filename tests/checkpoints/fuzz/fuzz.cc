@@ -1,5 +1,5 @@
-#include "harness/base/json.h"
-#include "harness/checkpoints/companions.h"
+#include "harness/checkpoint/tools/companions.h"
+#include "harness/core/base/json.h"
 #include "harness/search/toml_document.h"
 #include "tests/checkpoints/fuzz/bundle.h"
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "harness/core/tensor/tensor.h"
+
+namespace shardcheck {
+
+// The same on every platform and in every release.
+uint64_t MixSeed(uint64_t seed, std::string_view text);
+
+// A checkpoint's values: a function of (seed, key, index) alone, exact in `dtype`.
+//
+// Floats have magnitudes in [1/8, 2). No two of any 1,024 aligned neighbours are equal, even in
+// bfloat16, so a value tells where it came from. Floats and integers of 32 bits or more change
+// when they pass through a narrower type.
+Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
+// The same values, made when they are read.
+Tensor StreamValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
+
+// Poison is what a model holds before a load. No generated value equals it. The single device
+// holds kReferencePoison, and rank r holds kRankPoison + r % kPoisonPeriod.
+inline constexpr int kReferencePoison = 64;
+inline constexpr int kRankPoison = 65;
+inline constexpr int kPoisonPeriod = 63;
+
+// Booleans have no value to spare, so none counts as poison.
+bool IsReferencePoison(const Tensor& tensor, int64_t index);
+bool IsRankPoison(const Tensor& tensor, int64_t index);
+
+}  // namespace shardcheck

@@ -1,0 +1,218 @@
+#include "harness/ranks/local/pool.h"
+
+#include <algorithm>
+
+#include "harness/core/base/text.h"
+#include "harness/protocol/ledger.h"
+#include "harness/ranks/local/fork_server.h"
+
+namespace shardcheck {
+namespace {
+
+constexpr Seconds kStartTimeoutMin{300};
+constexpr Seconds kWarmSettle{0.1};
+constexpr Seconds kFreshSettle{3};
+// A simulated world keeps its own deadline, and then has this long to say what it saw.
+constexpr Seconds kHostGrace{10};
+constexpr int kWarmRanksMax = 40;
+// torch never closes a process group's sockets, and some subjects make a mesh for every case.
+constexpr int kGroupsMax = 48;
+
+std::string FirstFailure(const Evidence& evidence) {
+  for (const RankRecord& record : evidence.ranks) {
+    if (record.ending == Ending::kCrashed) return "a rank ended with " + record.error_type;
+  }
+  for (const RankRecord& record : evidence.ranks) {
+    if (record.ending == Ending::kRaised) return record.error_type + ": " + record.error_text;
+  }
+  return "the ranks did not finish in time";
+}
+
+// An exception leaves a process fit for more, unless a process group or a GPU may have raised it.
+bool EndedCleanly(const RankRecord& record, const Backend& backend) {
+  if (record.ending != Ending::kRaised) return record.ending == Ending::kFinished;
+  return backend.device == "cpu" && record.error_type != "DistBackendError" &&
+         record.error_text.find("gloo") == std::string::npos;
+}
+
+}  // namespace
+
+Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers)
+    : peers_(peers),
+      step_timeout_(step_timeout),
+      start_timeout_(std::max(step_timeout, kStartTimeoutMin)) {
+  if (!StartServers(python, file, true) && !StartServers(python, file, false)) {
+    throw Unavailable(python + " starts CUDA while it imports torch, so ranks cannot be forked");
+  }
+  const Evidence evidence = Request(kSingleDevice, {{"op", "introduce"}}, {}, false);
+  if (evidence.end != Evidence::End::kFinished) {
+    throw BadImport(fmt::format("{} is not usable: {}", file.empty() ? python : file.string(),
+                                FirstFailure(evidence)));
+  }
+  introduction_ = evidence.ranks[0].reports.at("introduction").facts();
+}
+
+bool Pool::StartServers(const std::string& python, const fs::path& file, bool preload) {
+  servers_.clear();
+  scratch_ = std::make_unique<ScratchFolder>();
+  if (!IsCompiled(file)) ExtractPackage(scratch_->path());
+  for (const int seed : HashSeeds(IsCompiled(file) || peers_ != nullptr ? 1 : kHashSeeds)) {
+    servers_.push_back(std::make_unique<ForkServer>(
+        ForkServerOptions{python, scratch_->path(), file, preload, seed,
+                          peers_ != nullptr ? peers_->interface() : ""}));
+  }
+  if (peers_ != nullptr) {
+    for (auto& server : peers_->StartServers(file, preload)) servers_.push_back(std::move(server));
+  }
+  return std::all_of(servers_.begin(), servers_.end(),
+                     [&](const auto& server) { return server->AwaitReady(start_timeout_); });
+}
+
+void Pool::Use(const Backend& backend) {
+  backend_ = backend;
+  worlds_.clear();
+  lacks_.clear();
+}
+
+Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,
+                       const State& source, bool fresh) {
+  std::string blob;
+  const bool can_map = peers_ == nullptr && !servers_.front()->compiled();
+  Json request = {{"op", "perform"},
+                  {"subject", subject},
+                  {"steps", EncodeSteps(steps)},
+                  {"source", EncodeState(source, blob, can_map)}};
+  if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
+    return Simulate(world, std::move(request), blob, fresh);
+  }
+  Evidence evidence = Request(world, request, blob, fresh);
+  if (HasValues() || world == kSingleDevice) return evidence;
+  // The ranks that were not run stand as having done nothing.
+  std::vector<RankRecord> records(world, {.ending = Ending::kFinished});
+  const std::vector<int> run = FakeRanks(world);
+  for (size_t i = 0; i < run.size(); ++i) records[run[i]] = std::move(evidence.ranks[i]);
+  evidence.ranks = std::move(records);
+  return evidence;
+}
+
+std::optional<fs::path> Pool::CaseFolder() {
+  if (peers_ != nullptr) return std::nullopt;
+  const fs::path folder = scratch_->path() / "case";
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  fs::create_directory(folder, ignored);
+  return folder;
+}
+
+std::optional<std::string> Pool::Lacks(const std::string& capability) {
+  if (!lacks_.contains(capability)) lacks_[capability] = Probe(capability, 1);
+  return lacks_.at(capability);
+}
+
+std::optional<std::string> Pool::Probe(const std::string& capability, int world) {
+  const Evidence evidence =
+      Request(world, {{"op", "probe"}, {"capability", capability}}, {}, false);
+  if (evidence.end == Evidence::End::kFinished) return std::nullopt;
+  return Split(FirstFailure(evidence), '\n').front();
+}
+
+Pool::WarmWorld Pool::StartWorld(int key) {
+  const int world = std::max(key, 1);
+  const std::vector<int> fakes = HasValues() ? std::vector<int>() : FakeRanks(world);
+  const int size = fakes.empty() ? world : static_cast<int>(fakes.size());
+  int warm_ranks = size;
+  std::erase_if(worlds_, [&](const WarmWorld& warm) {
+    return (warm_ranks += warm.world->size()) > kWarmRanksMax;
+  });
+  const fs::path folder = scratch_->path() / fmt::format("world-{}", worlds_started_++);
+  WarmWorld warm{key, std::make_unique<World>(servers_, size, folder), {}};
+  std::vector<Packet> joins(size);
+  const int machines = peers_ != nullptr ? static_cast<int>(servers_.size()) : 1;
+  const std::string store = peers_ != nullptr ? peers_->NameWorld() : "";
+  for (int rank = 0; rank < size; ++rank) {
+    joins[rank] = Pack({{"op", "join"},
+                        {"store", store},
+                        {"rank", fakes.empty() ? rank : fakes[rank]},
+                        {"world", world},
+                        {"backend", key == kSingleDevice ? "" : backend_.ranks},
+                        {"gpu", backend_.device == "cuda" ? rank / machines % backend_.gpus : -1},
+                        {"folder", folder.string()}});
+  }
+  const Evidence evidence = warm.world->Exchange(joins, {start_timeout_, kWarmSettle});
+  if (evidence.end != Evidence::End::kFinished) {
+    throw Unavailable(fmt::format("cannot start {} of {} on {}: {}", Counted(world, "rank"),
+                                  backend_.ranks, backend_.device, FirstFailure(evidence)));
+  }
+  for (const RankRecord& record : evidence.ranks) warm.global_states.push_back(record.global_state);
+  return warm;
+}
+
+Pool::WarmWorld Pool::TakeWorld(int key, bool fresh) {
+  const auto has_key = [&](const WarmWorld& warm) { return warm.key == key; };
+  if (fresh) worlds_.remove_if(has_key);
+  const auto found = std::find_if(worlds_.begin(), worlds_.end(), has_key);
+  if (found == worlds_.end()) return StartWorld(key);
+  WarmWorld warm = std::move(*found);
+  worlds_.erase(found);
+  return warm;
+}
+
+Evidence Pool::Simulate(int world, Json request, std::string_view blob, bool fresh) {
+  WarmWorld warm = TakeWorld(kSingleDevice, fresh);
+  request["op"] = "simulate";
+  request["world"] = world;
+  request["seconds"] = step_timeout_.count();
+  Evidence evidence =
+      warm.world->Host(Pack(request, blob), std::max(world, 1), step_timeout_ + kHostGrace);
+  evidence.fresh = !std::exchange(warm.used, true);
+  // Ranks that only waited have been unwound.
+  evidence.survived = evidence.end != Evidence::End::kTimeout &&
+                      std::all_of(evidence.ranks.begin(), evidence.ranks.end(), [&](const auto& r) {
+                        return r.ending == Ending::kRunning || EndedCleanly(r, backend_);
+                      });
+  if (evidence.survived) worlds_.push_front(std::move(warm));
+  return evidence;
+}
+
+// A case's ranks are run again before their death is believed. So must the single device and a
+// probe be, or a kill from outside would pass for a broken subject or a missing capability.
+Evidence Pool::Request(int key, const Json& request, std::string_view blob, bool fresh) {
+  Evidence evidence = RequestOnce(key, request, blob, fresh);
+  const auto killed = [](const RankRecord& record) { return record.error_type == "SIGKILL"; };
+  if ((key == kSingleDevice || request.at("op") != "perform") &&
+      std::any_of(evidence.ranks.begin(), evidence.ranks.end(), killed)) {
+    return RequestOnce(key, request, blob, true);
+  }
+  return evidence;
+}
+
+Evidence Pool::RequestOnce(int key, const Json& request, std::string_view blob, bool fresh) {
+  WarmWorld warm = TakeWorld(key, fresh);
+  const fs::path shared = warm.world->folder() / "shared";
+  fs::create_directory(shared);
+  // Real weights may have to be downloaded.
+  const bool is_case = request.at("op") == "perform" &&
+                       (request["steps"].empty() || request["steps"][0][0] != "weights");
+  const Seconds step = is_case ? step_timeout_ : start_timeout_;
+  const std::vector<Packet> requests(warm.world->size(), Pack(request, blob));
+  Evidence evidence = warm.world->Exchange(requests, {step, fresh ? kFreshSettle : kWarmSettle});
+  evidence.fresh = !std::exchange(warm.used, true);
+  std::error_code left_behind;
+  fs::remove_all(shared, left_behind);
+  evidence.survived = !left_behind && IsReusable(warm, evidence);
+  if (evidence.survived) worlds_.push_front(std::move(warm));
+  return evidence;
+}
+
+bool Pool::IsReusable(WarmWorld& warm, const Evidence& evidence) const {
+  for (int rank = 0; rank < warm.world->size(); ++rank) {
+    if (!EndedCleanly(evidence.ranks[rank], backend_)) return false;
+    if (evidence.ranks[rank].global_state != warm.global_states[rank]) return false;
+    if (FindUnmatched(evidence.ranks, rank)) return false;
+  }
+  for (const Call& call : evidence.ranks[0].calls)
+    warm.groups_made += call.op == "new_group" ? 1 : 0;
+  return warm.groups_made <= kGroupsMax;
+}
+
+}  // namespace shardcheck

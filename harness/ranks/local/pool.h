@@ -1,0 +1,77 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/protocol/executor.h"
+#include "harness/ranks/local/world.h"
+
+namespace shardcheck {
+
+struct Backend {
+  std::string ranks = "gloo";
+  std::string device = "cpu";
+  int gpus = 0;
+};
+
+// Ranks for one file of subjects: a Python file under one interpreter, or a program. It keeps a
+// warm world of each size, and replaces one that lost a rank, left calls unmatched or changed
+// global state.
+class Pool : public Executor {
+ public:
+  // `file` may be empty. With `peers`, which must outlive the pool, ranks take turns among the
+  // machines, starting with this one. Throws BadImport.
+  Pool(const std::string& python, const fs::path& file, Seconds step_timeout,
+       Peers* peers = nullptr);
+
+  // The interpreter's "environment" and the file's "subjects".
+  const Json& introduction() const { return introduction_; }
+
+  // Applies to all later requests.
+  void Use(const Backend& backend);
+
+  Evidence Perform(const std::string& subject, int world, const Steps& steps, const State& source,
+                   bool fresh) override;
+  std::optional<std::string> Lacks(const std::string& capability) override;
+  bool HasValues() const override { return backend_.ranks != "fake"; }
+  std::optional<fs::path> CaseFolder() override;
+
+  // Tries a capability on `world` ranks, and returns why it failed.
+  std::optional<std::string> Probe(const std::string& capability, int world);
+
+ private:
+  struct WarmWorld {
+    int key;  // The size, or kSingleDevice.
+    std::unique_ptr<World> world;
+    std::vector<Json> global_states;
+    int groups_made = 0;
+    bool used = false;
+  };
+
+  bool StartServers(const std::string& python, const fs::path& file, bool preload);
+  WarmWorld StartWorld(int key);
+  WarmWorld TakeWorld(int key, bool fresh);
+  // Runs a program's single device or its simulated ranks, which one process does for every size.
+  Evidence Simulate(int world, Json request, std::string_view blob, bool fresh);
+  Evidence Request(int key, const Json& request, std::string_view blob, bool fresh);
+  Evidence RequestOnce(int key, const Json& request, std::string_view blob, bool fresh);
+  bool IsReusable(WarmWorld& warm, const Evidence& evidence) const;
+
+  Peers* peers_;
+  Seconds step_timeout_;
+  Seconds start_timeout_;
+  Backend backend_;
+  Json introduction_;
+  std::map<std::string, std::optional<std::string>> lacks_;
+  int worlds_started_ = 0;
+  // Destroyed from the last: worlds, then their servers, then the folder.
+  std::unique_ptr<ScratchFolder> scratch_;
+  std::vector<std::unique_ptr<Server>> servers_;
+  // Most recently used first.
+  std::list<WarmWorld> worlds_;
+};
+
+}  // namespace shardcheck

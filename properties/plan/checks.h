@@ -1,0 +1,29 @@
+#pragma once
+
+#include "properties/plan/plan.h"
+
+namespace shardcheck {
+
+// The tolerance of each of `expected`'s tensors in a check. A user's rule comes first.
+Tolerances CheckTolerances(const Check& check, const Report& expected, const State& source,
+                           const std::vector<ToleranceRule>& rules);
+
+// What a check is made on.
+struct Grounds {
+  const Setting& setting;
+  const RankRecord& reference;
+  // The world that made the check's report.
+  const Evidence& ranks;
+  const Tolerances& tolerances;
+  // Buffers that mixed precision may round at any time.
+  const std::set<std::string>& narrowed;
+  // Where the ranks wrote.
+  const fs::path& folder;
+};
+
+Verdict JudgeCheck(const Check& check, const Grounds& grounds);
+
+// The position of the step that makes the report `name`, if there is one.
+std::optional<int> StepThatReports(const Steps& steps, const std::string& name);
+
+}  // namespace shardcheck

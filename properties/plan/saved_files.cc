@@ -1,0 +1,97 @@
+#include "properties/plan/saved_files.h"
+
+#include "harness/checkpoint/formats/checkpoint.h"
+
+namespace shardcheck {
+namespace {
+
+// The prefix under which most of the model's keys are found. A subject's files may use any.
+std::string ModelPrefix(const Checkpoint& checkpoint, const Report& expected) {
+  std::map<std::string, int> votes;
+  for (const Entry& entry : checkpoint.entries) {
+    for (size_t start = 0; start != std::string::npos;) {
+      if (expected.Find(entry.key.substr(start)) != nullptr) ++votes[entry.key.substr(0, start)];
+      start = entry.key.find('.', start);
+      start += start == std::string::npos ? 0 : 1;
+    }
+  }
+  const auto most = std::max_element(
+      votes.begin(), votes.end(), [](const auto& a, const auto& b) { return a.second < b.second; });
+  return most == votes.end() ? "" : most->first;
+}
+
+Verdict FaultInFiles(const Check& check, Kind kind, const Names& keys, const std::string& text) {
+  return Verdict::Of({.kind = kind,
+                      .step = check.step,
+                      .keys = keys,
+                      .message = text,
+                      .lines = {{"files", text}}});
+}
+
+Verdict Unread(const std::string& why) {
+  Verdict verdict;
+  verdict.notes.insert("the saved files were checked only by loading them: " + why);
+  return verdict;
+}
+
+Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkpoint& checkpoint,
+                        bool own) {
+  const Report& saved = grounds.reference.reports.at(check.expected);
+  const std::string prefix = own ? ModelPrefix(checkpoint, saved) : "model.";
+  std::vector<Holding> read;
+  for (const Entry& entry : checkpoint.entries) {
+    if (!entry.key.starts_with(prefix)) continue;
+    const std::string key = entry.key.substr(prefix.size());
+    const Holding* want = saved.Find(key);
+    if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
+      return FaultInFiles(check, Kind::kLayout, {key}, key + ": " + damaged->problem);
+    }
+    // Formats spread what is no tensor over several entries, and a subject's files may hold more.
+    if (entry.tensor() == nullptr || key.find("_extra_state") != std::string::npos ||
+        (own && want == nullptr))
+      continue;
+    Tensor values = entry.tensor()->values().Stream();
+    // Some stacks store master weights, or round a buffer as they compute with it.
+    if (want != nullptr && (own || grounds.narrowed.contains(key)))
+      values = Cast(values, want->dtype);
+    read.push_back(HoldWhole(key, std::move(values)));
+  }
+  const Report actual(std::move(read));
+  if (own && actual.holdings().empty()) return Unread("they have none of the model's keys");
+  std::vector<Holding> wanted;
+  for (const Holding& want : saved.holdings()) {
+    // A subject's files may leave out a tied or a frozen tensor. Loading them shows if that is
+    // wrong.
+    if (want.role != Role::kObject && (!own || actual.Find(want.key) != nullptr))
+      wanted.push_back(want);
+  }
+  const Report expected(std::move(wanted));
+  Verdict verdict = JudgeTensors({.report = expected,
+                                  .tolerances = grounds.tolerances,
+                                  .step = check.step,
+                                  .what = check.what},
+                                 {{kInFiles, &actual}});
+  verdict.finding.ranks.clear();
+  return verdict;
+}
+
+}  // namespace
+
+Verdict JudgeSavedFiles(const Check& check, const Grounds& grounds) {
+  const bool own = grounds.setting.Uses("write");
+  try {
+    Checkpoint checkpoint = OpenCheckpoint(grounds.folder / "shardcheck-files", {});
+    // A further model may be an EMA, or one rank's shards, under the model's own keys.
+    std::erase_if(checkpoint.entries,
+                  [&](const Entry& entry) { return checkpoint.PartOf(entry.key) != nullptr; });
+    return JudgeCheckpoint(check, grounds, checkpoint, own);
+  } catch (const BadInput& error) {
+    std::string text = error.what();
+    const std::string folder = grounds.folder.string() + "/";
+    for (size_t at = 0; (at = text.find(folder)) != std::string::npos;)
+      text.erase(at, folder.size());
+    return own ? Unread(text) : FaultInFiles(check, Kind::kLayout, {}, text);
+  }
+}
+
+}  // namespace shardcheck

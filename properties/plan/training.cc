@@ -1,0 +1,106 @@
+#include "properties/plan/training.h"
+
+#include "properties/plan/steps.h"
+
+namespace shardcheck {
+namespace {
+
+// Large enough for one update to show in bfloat16.
+constexpr double kLearningRate = 0.25;
+
+std::pair<std::string, Json> OptimizerKind(const Case& test_case) {
+  static const std::map<std::string, std::pair<std::string, Json>> kinds = {
+      {"adam", {"Adam", Json::object()}},
+      {"momentum", {"SGD", {{"momentum", 0.5}, {"dampening", 0.25}}}},
+      {"sgd", {"SGD", Json::object()}},
+      {"adamw", {"AdamW", {{"amsgrad", true}, {"weight_decay", 0.125}}}},
+      {"adagrad", {"Adagrad", {{"lr_decay", 0.25}}}},
+      {"rmsprop", {"RMSprop", {{"momentum", 0.5}, {"alpha", 0.5}}}}};
+  return kinds.at(Chosen(test_case, "optimizer"));
+}
+
+Json ParameterGroups(const Setting& setting, double rate) {
+  const std::string& shape = Chosen(setting.test_case, "groups");
+  Names keys = setting.model.TrainedKeys();
+  if (shape == "with_frozen") {
+    for (const std::string& key : setting.model.FrozenKeys()) keys.push_back(key);
+  }
+  std::vector<Names> groups = {keys};
+  if (shape == "two" || shape == "subset")
+    groups = {{keys.begin() + 1, keys.end()}, {keys.front()}};
+  if (shape == "subset") groups.pop_back();
+  if (shape == "empty_last") groups.emplace_back();
+  if (shape == "empty_first") groups.emplace(groups.begin());
+  Json made = Json::array();
+  for (const Names& group : groups) {
+    made.push_back({{"params", group}, {"lr", rate}});
+    rate /= 2;
+  }
+  return made;
+}
+
+Step MakeOptimizerStep(const Setting& setting, double rate, bool scheduler) {
+  auto [kind, settings] = OptimizerKind(setting.test_case);
+  settings["lr"] = rate;
+  return {"prepare:optimizer",
+          {{"kind", kind},
+           {"settings", settings},
+           {"groups", ParameterGroups(setting, rate)},
+           {"scheduler", scheduler}}};
+}
+
+}  // namespace
+
+Steps TrainedOptimizerSteps(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  Steps steps = {MakeOptimizerStep(setting, kLearningRate, IsOn(test_case, "scheduler"))};
+  if (IsOn(test_case, "updates")) return steps;
+  const std::string& gradients = Chosen(test_case, "gradients");
+  for (const double scale : {0.5, 1.0}) {
+    steps.push_back(
+        {"prepare:update",
+         {{"scale", scale},
+          {"unused", gradients == "one_missing" ? setting.model.TrainedKeys().back() : ""},
+          {"keep_gradients", gradients == "kept"}}});
+  }
+  return steps;
+}
+
+Steps NewOptimizerSteps(const Setting& setting, bool scheduler) {
+  Steps steps = {MakeOptimizerStep(setting, 3 * kLearningRate, scheduler)};
+  if (IsOn(setting.test_case, "target")) steps.push_back({"prepare:update", {{"scale", 0.125}}});
+  return steps;
+}
+
+Step NextUpdateStep() { return {"update", {{"scale", 0.25}}}; }
+
+Json OptimizerFlags(const Case& test_case) {
+  Json flags = Json::object();
+  if (IsOn(test_case, "flatten_optimizer_state_dict")) flags["flatten_optimizer_state_dict"] = true;
+  return flags;
+}
+
+std::optional<std::string> OptimizerRule(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  const size_t trained = setting.model.TrainedKeys().size();
+  const bool leaves_out =
+      Chosen(test_case, "groups") == "subset" || Chosen(test_case, "gradients") == "one_missing";
+  const bool singles_out = leaves_out || Chosen(test_case, "groups") == "two";
+  if (trained == 0) return "the model has no parameter that is trained";
+  if (singles_out && trained < 2) return "the model has only one parameter that is trained";
+  if (singles_out && Contains(RecipesUsed(test_case), "fsdp1")) {
+    return "FSDP1 without use_orig_params cannot treat one parameter apart";
+  }
+  if (leaves_out && UsesFsdp1(test_case))
+    return "FSDP1 needs optimizer state for every trained parameter of a unit";
+  if (singles_out && test_case.shard == kOwn) {
+    return "the subject's own shard may flatten parameters, so none is treated apart";
+  }
+  return std::nullopt;
+}
+
+Names OptimizerCapabilities(const Setting& setting) {
+  return {"optimizer:" + OptimizerKind(setting.test_case).first};
+}
+
+}  // namespace shardcheck
