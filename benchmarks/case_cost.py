@@ -1,6 +1,6 @@
 """Measures what a case costs on 2 gloo ranks, how soon a failure is noticed, and what grows.
 
-Exits 1 if a goal is missed. docs/benchmarks.md gives the method and the figures.
+Exits 1 if a goal is missed. docs/reference/benchmarks.md gives the method and the figures.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Measures how many load cases a second `shardcheck run` checks of a C++ subject on 4 ranks.
 
-Exits 1 if the goal is missed. docs/cpp-subjects.md gives the method and the figures.
+Exits 1 if the goal is missed. docs/reference/benchmarks.md gives the method and the figures.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Real bugs of Accelerate, which docs/stacks.md describes."""
+"""Real bugs of Accelerate, which docs/guide/frameworks.md describes."""
 
 import transformers
 from torch import nn

@@ -1,4 +1,4 @@
-"""Real bugs of torch_xla and of Fabric's XLA strategy, which docs/stacks.md describes."""
+"""Real bugs of torch_xla and of Fabric's XLA strategy, which docs/guide/frameworks.md describes."""
 
 from torch import nn
 

@@ -6,7 +6,7 @@ namespace shardcheck {
 
 inline constexpr int kReportFormat = 1;
 
-// The report that docs/reference.md describes.
+// The report that docs/reference/report.md describes.
 Json JsonReport(const RunResult& run);
 
 }  // namespace shardcheck

@@ -8,7 +8,7 @@
 namespace shardcheck {
 
 // Words for what a case exercises, such as "fsdp1>checkpoint", "route=full" and "tied". Known bugs
-// are described by them, and the search steers by them. docs/known-bugs.md lists them.
+// are described by them, and the search steers by them. docs/reference/known-bugs.md lists them.
 using Features = std::set<std::string>;
 
 // What a subject's own functions were seen to do.

@@ -5,7 +5,7 @@
 namespace shardcheck {
 namespace {
 
-// docs/properties.md says what each means.
+// docs/reference/properties.md says what each means.
 const std::map<std::string, Names>& OptionValues() {
   static const std::map<std::string, Names> values = [] {
     const Names flag = {"no", "yes"};

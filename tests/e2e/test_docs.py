@@ -18,7 +18,7 @@ from driving import ROOT, SHARDCHECK
 import shardcheck as sc
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, *sorted(ROOT.glob("docs/*/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 SAMPLE = ROOT / "tests/checkpoints/samples/hf-safetensors-index"
@@ -92,7 +92,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     table = README.read_text().partition("## Manual")[2]
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in table] == []
 
 
 @each_page
@@ -128,19 +128,23 @@ def unmentioned(words, *names):
 def test_every_command_and_flag_is_documented():
     commands = all_commands()
     assert ("golden", "record") in commands
-    assert unmentioned({" ".join(command) for command in commands[1:]}, "reference.md") == []
+    assert (
+        unmentioned({" ".join(command) for command in commands[1:]}, "reference/commands.md") == []
+    )
     flags = set().union(*(flags_of(*command) for command in commands))
-    assert unmentioned(flags, "reference.md", "checkpoints.md", "bisect.md") == []
+    assert (
+        unmentioned(flags, "reference/commands.md", "guide/checkpoints.md", "guide/bisect.md") == []
+    )
 
 
 def test_every_argument_recipe_and_option_is_documented():
-    assert unmentioned(subject_arguments(), "subjects.md") == []
+    assert unmentioned(subject_arguments(), "guide/subjects.md") == []
     names = (ROOT / "harness/protocol/names.cc").read_text()
     recipes = re.findall(r'"(\w+)"', names.partition("ShardingRecipes")[2].partition("}")[0])
-    assert "fsdp2" in recipes and unmentioned(recipes, "subjects.md") == []
+    assert "fsdp2" in recipes and unmentioned(recipes, "guide/subjects.md") == []
     table = (ROOT / "properties/plan/options.cc").read_text().partition("OptionValues")[2]
     options = re.findall(r'"(\w+)"', table.partition("}();")[0])
-    assert "saved_world" in options and unmentioned(options, "properties.md") == []
+    assert "saved_world" in options and unmentioned(options, "reference/properties.md") == []
 
 
 def test_subjects_pass(driver):
@@ -172,7 +176,7 @@ def test_the_readme_shows_a_real_failure(driver):
 
 
 def test_the_pytest_example_passes(driver):
-    ((name, text),) = whole_files(ROOT / "docs/ci.md")
+    ((name, text),) = whole_files(ROOT / "docs/guide/ci.md")
     (driver.folder / name).write_text(text)
     command = [sys.executable, "-m", "pytest", "-q", name]
     subprocess.run(command, cwd=driver.folder, env=driver.environment, check=True)

@@ -1,4 +1,4 @@
-"""The scripts of docs/pytorch-bugs.md still show their bugs."""
+"""The scripts of docs/reference/pytorch-bugs.md still show their bugs."""
 
 import importlib.metadata
 import re
@@ -13,8 +13,8 @@ SCRIPTS = sorted(path for path in ROOT.glob("suites/bugs/*.py") if path.name != 
 
 
 def test_every_script_is_on_the_page_and_named_for_a_known_bug():
-    page = (ROOT / "docs/pytorch-bugs.md").read_text()
-    linked = set(re.findall(r"\]\(\.\./suites/bugs/(\w+)\.py\)", page)) - {"ranks"}
+    page = (ROOT / "docs/reference/pytorch-bugs.md").read_text()
+    linked = set(re.findall(r"\]\(\.\./\.\./suites/bugs/(\w+)\.py\)", page)) - {"ranks"}
     ids = re.findall(r'^id = "(.*)"', (ROOT / "suites/known.toml").read_text(), re.MULTILINE)
     names = {script.stem for script in SCRIPTS}
     assert names and names == linked

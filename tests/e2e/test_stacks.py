@@ -72,7 +72,7 @@ def test_an_adapter_agrees_under_each_recipe(driver, shard):
 
 
 def test_the_manuals_example_agrees(driver):
-    page = (ROOT / "docs/stacks.md").read_text()
+    page = (ROOT / "docs/guide/frameworks.md").read_text()
     subjects = driver.write("subjects.py", page.split("```python\n")[1].split("```")[0])
     options = ["--property", "load,save", "--world", 2, "--cases", 2]
     result = driver.run("run", subjects, *options, "--python", interpreter("accelerate"))

@@ -5,7 +5,7 @@
 
 namespace shardcheck {
 
-// What a checkpoint may hold. docs/checkpoints.md lists the same figures.
+// What a checkpoint may hold. docs/reference/checkpoint-formats.md lists the same figures.
 
 // The safetensors format's own limit, which also bounds an index.
 inline constexpr int64_t kHeaderBytesMax = 100'000'000;
