@@ -5,8 +5,10 @@ seconds, so the blocks that need nothing else share one run.
 """
 
 import ast
+import collections
 import dataclasses
 import functools
+import json
 import re
 import shlex
 import subprocess
@@ -18,13 +20,20 @@ from driving import ROOT, SHARDCHECK
 import shardcheck as sc
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*/*.md"))]
+INDEX = ROOT / "docs/README.md"
+PAGES = [README, INDEX, *sorted(ROOT.glob("docs/*/*.md"))]
+ONE_CASE = ROOT / "docs/internals/one-case.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 SAMPLE = ROOT / "tests/checkpoints/samples/hf-safetensors-index"
 NEED_NO_TORCH = ("inspect", "diff", "consolidate", "init", "completion")
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def pages_with(parts):
+    """Runs a test on each page for which `parts` finds something, so that no case is empty."""
+    pages = [page for page in PAGES if parts(page)]
+    assert pages
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, *languages):
@@ -54,6 +63,22 @@ def command_lines(page):
     return [shlex.split(rest, comments=True) for line in lines for rest in starts.findall(line)]
 
 
+def commands_that_need_no_torch(page):
+    shown = "".join(blocks(page, "sh"))
+    lines = [words for words in command_lines(page) if words[0] in NEED_NO_TORCH]
+    return [words for words in lines if f"shardcheck {' '.join(words)}" in shown]
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
+
+
+def subject_calls(page):
+    nodes = [node for text in blocks(page, "python") for node in ast.walk(ast.parse(text))]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    return [call for call in calls if getattr(call.func, "attr", "") == "subject"]
+
+
 @functools.lru_cache(None)
 def help_of(*command):
     return subprocess.check_output([SHARDCHECK, *command, "--help"], text=True)
@@ -81,21 +106,30 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each_page
+@pages_with(links)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+    for link in links(page):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_lists_every_page():
-    table = README.read_text().partition("## Manual")[2]
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in table] == []
+def test_the_index_lists_every_page():
+    listed = {INDEX.parent / link for link in links(INDEX)}
+    assert set(PAGES) - listed == {README, INDEX}
 
 
-@each_page
+def test_the_install_commands_name_the_libraries_that_setup_installs():
+    library = re.compile(r"\S+-dev\b")
+    needed = set(library.findall((ROOT / "ci/setup").read_text()))
+    needed -= {"libgmock-dev", "libgtest-dev"}
+    assert needed
+    for page in README, ROOT / "docs/guide/install.md":
+        assert set(library.findall("".join(blocks(page, "sh")))) == needed, page
+
+
+@pages_with(command_lines)
 def test_command_lines_use_real_commands_and_flags(page):
     for words in command_lines(page):
         command = []
@@ -108,12 +142,10 @@ def test_command_lines_use_real_commands_and_flags(page):
         assert used <= flags_of(*command), words
 
 
-@each_page
+@pages_with(subject_calls)
 def test_python_blocks_use_real_arguments(page):
-    for text in blocks(page, "python"):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "subject":
-                assert {keyword.arg for keyword in node.keywords} <= {None, *subject_arguments()}
+    used = {keyword.arg for call in subject_calls(page) for keyword in call.keywords}
+    assert used and used <= set(subject_arguments())
 
 
 def subject_arguments():
@@ -128,28 +160,66 @@ def unmentioned(words, *names):
 def test_every_command_and_flag_is_documented():
     commands = all_commands()
     assert ("golden", "record") in commands
-    assert (
-        unmentioned({" ".join(command) for command in commands[1:]}, "reference/commands.md") == []
-    )
+    names = {" ".join(command) for command in commands[1:]}
+    assert unmentioned(names, "reference/commands.md") == []
     flags = set().union(*(flags_of(*command) for command in commands))
-    assert (
-        unmentioned(flags, "reference/commands.md", "guide/checkpoints.md", "guide/bisect.md") == []
+    pages = "reference/commands.md", "reference/checkpoint-commands.md", "guide/bisect.md"
+    assert unmentioned(flags, *pages) == []
+
+
+def refusal_of(driver, *symptoms):
+    """The error of a run that has these symptoms in its known list, and no interpreter."""
+    tables = "".join(f"[[bug.symptom]]\n{symptom}\n" for symptom in symptoms)
+    (driver.folder / "list.toml").write_text(
+        f'format = 1\n[[bug]]\nid = "a"\ntitle = "a"\n{tables}'
     )
+    (driver.folder / "subjects.py").touch()
+    return driver.run(
+        "run", "subjects.py", "--known", "list.toml", "--python", "no-such-python"
+    ).err
 
 
-def test_every_argument_recipe_and_option_is_documented():
-    assert unmentioned(subject_arguments(), "guide/subjects.md") == []
-    names = (ROOT / "harness/protocol/names.cc").read_text()
-    recipes = re.findall(r'"(\w+)"', names.partition("ShardingRecipes")[2].partition("}")[0])
-    assert "fsdp2" in recipes and unmentioned(recipes, "guide/subjects.md") == []
-    table = (ROOT / "properties/plan/options.cc").read_text().partition("OptionValues")[2]
-    options = re.findall(r'"(\w+)"', table.partition("}();")[0])
-    assert "saved_world" in options and unmentioned(options, "reference/properties.md") == []
+def choices(driver, symptom):
+    """The names that the command offers in place of a wrong one. This asks the command itself, so
+    that the test does not depend on where the source keeps its tables."""
+    error = refusal_of(driver, symptom)
+    assert "choose from " in error, error
+    return error.partition("choose from ")[2].strip().split(", ")
+
+
+def choices_for_feature(driver, feature):
+    return choices(driver, f'kind = "values"\nfeatures = ["{feature}"]')
+
+
+def test_every_argument_recipe_route_and_feature_is_documented(driver):
+    features = choices_for_feature(driver, "wrong")
+    assert {"fsdp2_tp", "route=rank0", "tied"} <= set(features)
+    words = {feature.replace("route=", "") for feature in features} - {"own"}
+    assert unmentioned(words, "reference/subject-api.md", "reference/known-bugs.md") == []
+    assert unmentioned(subject_arguments(), "reference/subject-api.md") == []
+
+
+def test_every_property_has_a_section(driver):
+    properties = set(choices_for_feature(driver, "property=wrong"))
+    assert "load" in properties and properties <= anchors(ROOT / "docs/reference/properties.md")
+
+
+def test_every_option_is_documented_with_its_values(driver):
+    table = (ROOT / "docs/reference/properties.md").read_text().partition("## Options")[2]
+    documented = collections.defaultdict(set)
+    for name, values in re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|[^|]*\|$", table, re.MULTILINE):
+        documented[name].update(re.findall(r"`(\w+)`", values))
+    assert set(documented) == set(choices_for_feature(driver, "wrong=wrong"))
+    # The values of these two are world sizes and recipes.
+    for name in set(documented) - {"saved_world", "saved_shard"}:
+        assert documented[name] == set(choices_for_feature(driver, f"{name}=wrong")), name
 
 
 def test_subjects_pass(driver):
     gathered = []
     for page in PAGES:
+        if page == ONE_CASE:
+            continue
         for index, (name, text) in enumerate(whole_files(page)):
             if needs_only_torch(text) and not name.startswith("test_"):
                 module = f"{page.stem.replace('-', '_')}_{index}"
@@ -163,16 +233,31 @@ def test_subjects_pass(driver):
     assert {"load", "reshard", "output"} <= compared, result
 
 
+def assert_prints_the_finding(page, result):
+    """Leaves out the lines that depend on the number of cases, the time or the interpreter."""
+    shown = next(text for text in blocks(page, "text") if "\nFAIL " in f"\n{text}")
+    lines = re.findall(
+        r"^(?:FAIL [^:]*:|  (?!shrunk from|passes with|replay)\S.*)", shown, re.MULTILINE
+    )
+    assert len(lines) >= 5
+    assert [line for line in lines if line not in result.out] == [], result
+
+
 def test_the_readme_shows_a_real_failure(driver):
     ((name, text),) = whole_files(README)
     (driver.folder / name).write_text(text)
     python = ROOT / ".venv-torchtune/bin/python"
     result = driver.run("run", name, "--property", "resize", "--cases", 10, "--python", python)
-    shown = blocks(README, "text")[0]
-    labels = "FAIL [^:]*:|  (?:smallest case|embedding|cause|fault) .*"
-    lines = re.findall(f"^(?:{labels})", shown, re.MULTILINE)
-    assert len(lines) == 5
-    assert [line for line in lines if line not in result.out] == [], result
+    assert_prints_the_finding(README, result)
+
+
+def test_the_case_that_is_followed_ends_as_the_page_says(driver):
+    ((name, text),) = whole_files(ONE_CASE)
+    (driver.folder / name).write_text(text)
+    result = driver.run(*command_lines(ONE_CASE)[0])
+    assert_prints_the_finding(ONE_CASE, result)
+    shown, finding = json.loads(blocks(ONE_CASE, "json")[0]), result.finding("table")
+    assert shown == {field: finding[field] for field in shown}
 
 
 def test_the_pytest_example_passes(driver):
@@ -182,7 +267,7 @@ def test_the_pytest_example_passes(driver):
     subprocess.run(command, cwd=driver.folder, env=driver.environment, check=True)
 
 
-@each_page
+@pages_with(lambda page: blocks(page, "toml"))
 def test_toml_blocks_are_accepted(driver, page):
     """A file that parses gets as far as the interpreter, which here does not exist."""
     (driver.folder / "subjects.py").touch()
@@ -194,7 +279,7 @@ def test_toml_blocks_are_accepted(driver, page):
         assert "no-such-python" in result.err and "block.toml" not in result.err, result
 
 
-@each_page
+@pages_with(commands_that_need_no_torch)
 def test_commands_that_need_no_torch_run(driver, page):
     """Every checkpoint that a line names is the same sample, under `model.` if it is a step's."""
     folder = driver.folder
@@ -205,6 +290,5 @@ def test_commands_that_need_no_torch_run(driver, page):
     for step in set(re.findall(r"\bstep-\d+", shown)):
         nest = ["consolidate", SAMPLE / "model", folder / step, "--rename", "^=model."]
         subprocess.run([SHARDCHECK, *nest], check=True)
-    for words in command_lines(page):
-        if words[0] in NEED_NO_TORCH and f"shardcheck {' '.join(words)}" in shown:
-            subprocess.run([SHARDCHECK, *words], cwd=folder, check=True)
+    for words in commands_that_need_no_torch(page):
+        subprocess.run([SHARDCHECK, *words], cwd=folder, check=True)
