@@ -35,13 +35,13 @@ shardcheck_library(properties properties shardcheck_plan)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens
                    shardcheck_checkpoints rapidcheck tomlplusplus::tomlplusplus)
 shardcheck_library(hunt harness/search/hunt shardcheck_search)
-shardcheck_library(render harness/report/render shardcheck_base)
-shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints shardcheck_render)
+shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
+shardcheck_library(render harness/report/render shardcheck_report)
 shardcheck_library(cluster harness/ranks/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/run/bisect shardcheck_ranks)
-shardcheck_library(run harness/run shardcheck_report shardcheck_render shardcheck_ranks)
-shardcheck_library(cli harness/cli shardcheck_run shardcheck_cluster shardcheck_bisect
-                   shardcheck_hunt CLI11::CLI11)
+shardcheck_library(run harness/run shardcheck_render shardcheck_cluster shardcheck_bisect
+                   shardcheck_hunt)
+shardcheck_library(cli harness/cli shardcheck_run CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
 # code does, so the compiler may fuse no arithmetic.
@@ -49,7 +49,7 @@ set_source_files_properties(harness/core/compare/kernels.cc PROPERTIES SKIP_UNIT
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     harness/python/shardcheck/*.py harness/cli/starter/*.py harness/cli/starter/*.toml)
+     harness/python/shardcheck/*.py harness/run/starter/*.py harness/run/starter/*.toml)
 shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml suites/generated_models.py)
 
 add_executable(shardcheck harness/cli/main.cc)

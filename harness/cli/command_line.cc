@@ -3,32 +3,44 @@
 #include <CLI/CLI.hpp>
 
 #include "harness/cli/completion.h"
+#include "harness/cli/options.h"
 #include "harness/core/base/errors.h"
-#include "harness/protocol/names.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {
 
-// Notes the chosen command's name, and the options that it was given.
-void NoteGiven(const CLI::App& app, Options& options) {
-  for (const CLI::App* command : app.get_subcommands()) {
-    options.command_name += (options.command_name.empty() ? "" : " ") + command->get_name();
-    for (const CLI::Option* option : command->parse_order())
-      options.given.insert(option->get_name());
-    NoteGiven(*command, options);
+CommandLine ReadLists(const Options& options) {
+  CommandLine line = {options.request};
+  Request& request = line.request;
+  if (!options.versions.empty()) request.bisect.versions = Split(options.versions, ',');
+  try {
+    request.properties = ParseProperties(options.properties);
+    request.requirements = Requirements::Parse(options.requirements);
+    for (const std::string& size : ListItems(options.worlds)) {
+      request.worlds.push_back(ParseWorldSize(size));
+    }
+    if (request.worlds.empty() && !options.worlds.empty()) {
+      throw BadInput("--world needs at least one size");
+    }
+    for (const std::string& rule : options.tolerances) {
+      request.tolerances.push_back(ParseToleranceRule(rule));
+    }
+  } catch (const BadInput& error) {
+    line.problem = error.what();
   }
+  return line;
 }
 
 }  // namespace
 
-std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
+std::optional<CommandLine> ParseCommandLine(int argc, const char* const* argv) {
   Options options;
   CLI::App app(
       "Checks that a sharded PyTorch model loads, saves, resizes and names its state as it "
       "does on one device.",
       "shardcheck");
-  std::string shell;
-  DeclareOptions(app, options, shell);
+  DeclareOptions(app, options);
   if (argc > 1 && argv[1][0] != '-' && std::string_view(argv[1]) != "call") {
     Names commands;
     for (const CLI::App* command : std::as_const(app).get_subcommands(nullptr)) {
@@ -50,12 +62,11 @@ std::optional<Options> ParseCommandLine(int argc, const char* const* argv) {
   if (app.got_subcommand("golden") && app.get_subcommand("golden")->get_subcommands().empty()) {
     throw BadInput("golden needs record or check; see shardcheck golden --help");
   }
-  if (!shell.empty()) {
-    std::fputs(CompletionScript(app, shell).c_str(), stdout);
+  if (!options.shell.empty()) {
+    std::fputs(CompletionScript(app, options.shell).c_str(), stdout);
     return std::nullopt;
   }
-  NoteGiven(app, options);
-  return options;
+  return ReadLists(options);
 }
 
 }  // namespace shardcheck

@@ -2,11 +2,17 @@
 
 #include <optional>
 
-#include "harness/cli/options.h"
+#include "harness/run/request.h"
 
 namespace shardcheck {
 
+struct CommandLine {
+  Request request;
+  // Set if a list among the options means nothing. Such a command still writes its reports.
+  std::optional<std::string> problem;
+};
+
 // Returns nothing if it printed help, the version or a completion script. Throws BadInput.
-std::optional<Options> ParseCommandLine(int argc, const char* const* argv);
+std::optional<CommandLine> ParseCommandLine(int argc, const char* const* argv);
 
 }  // namespace shardcheck

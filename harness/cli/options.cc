@@ -7,8 +7,6 @@
 #include "harness/core/base/embedded.h"
 #include "harness/core/base/errors.h"
 #include "harness/core/base/text.h"
-#include "harness/protocol/names.h"
-#include "harness/run/reports.h"
 
 namespace shardcheck {
 namespace {
@@ -31,31 +29,32 @@ CLI::Validator AtLeast(T low, const char* wanted) {
 
 // Given twice, a comma-separated option has both lists.
 void AddList(CLI::App& command, const char* name, std::string& list, const char* type,
-             const char* help) {
+             const std::string& help) {
   command.add_option(name, list, help)->type_name(type)->join(',');
 }
 
-void AddReportOptions(CLI::App& command, Options& options) {
-  command.add_option("--json", options.json, "Write a JSON report")->type_name("PATH");
-  command.add_option("--junit", options.junit, "Write JUnit XML")->type_name("PATH");
-  command.add_option("--html", options.html, "Write one self-contained page")->type_name("PATH");
-  command.add_option("--markdown", options.markdown, "Write a Markdown summary")->type_name("PATH");
-  command.add_flag("--github", options.github,
+void AddReportOptions(CLI::App& command, Outputs& outputs) {
+  command.add_option("--json", outputs.json, "Write a JSON report")->type_name("PATH");
+  command.add_option("--junit", outputs.junit, "Write JUnit XML")->type_name("PATH");
+  command.add_option("--html", outputs.html, "Write one self-contained page")->type_name("PATH");
+  command.add_option("--markdown", outputs.markdown, "Write a Markdown summary")->type_name("PATH");
+  command.add_flag("--github", outputs.github,
                    "Annotate a GitHub Actions job, and write its summary");
 }
 
 void AddBaselineOption(CLI::App& command, Options& options) {
   command
-      .add_option("--baseline", options.baseline, "Exit 3 if this earlier JSON report covered more")
+      .add_option("--baseline", options.request.baseline,
+                  "Exit 3 if this earlier JSON report covered more")
       ->type_name("PATH");
 }
 
-ShardOption ParseShard(const std::string& text) {
-  ShardOption shard{0, 0};
+RunnerShard ParseShard(const std::string& text) {
+  RunnerShard shard{0, 0};
   const char* end = text.data() + text.size();
   const char* slash = std::from_chars(text.data(), end, shard.index).ptr;
   if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, shard.count).ptr != end ||
-      shard.index < 1 || shard.index > shard.count || shard.count > kShardsMax) {
+      !shard.valid()) {
     throw BadInput(
         fmt::format("--shard takes K/N with K from 1 to N, such as 2/4, not '{}'", text));
   }
@@ -65,69 +64,70 @@ ShardOption ParseShard(const std::string& text) {
 void AddShardOption(CLI::App& command, Options& options, const char* help) {
   command
       .add_option_function<std::string>(
-          "--shard", [&options](const std::string& text) { options.shard = ParseShard(text); },
-          help)
+          "--shard",
+          [&options](const std::string& text) { options.request.shard = ParseShard(text); }, help)
       ->type_name("K/N");
 }
 
 void AddTimeoutOption(CLI::App& command, Options& options) {
   command
-      .add_option("--timeout", options.timeout_seconds, "How long one step may take (default 60)")
+      .add_option("--timeout", options.request.timeout_seconds,
+                  "How long one step may take (default 60)")
       ->type_name("SECONDS")
       ->transform(AtLeast(1e-3, "a positive number of seconds"));
 }
 
 void AddInterpreterOptions(CLI::App& command, Options& options) {
   command
-      .add_option("--python", options.python,
+      .add_option("--python", options.request.python,
                   "The interpreter to check; it needs only torch 2.3 or later")
       ->type_name("EXE");
-  command.add_option("--device", options.device, "Where tensors live")->type_name("cpu|cuda");
+  command.add_option("--device", options.request.device, "Where tensors live")
+      ->type_name("cpu|cuda");
   AddTimeoutOption(command, options);
-  AddReportOptions(command, options);
+  AddReportOptions(command, options.request.outputs);
 }
 
 void AddRankOptions(CLI::App& command, Options& options) {
   command
-      .add_option("--ranks", options.ranks,
+      .add_option("--ranks", options.request.ranks,
                   "The backend (default: nccl with two GPUs or more, else gloo)")
       ->type_name(Join(KindsOfRanks(), "|"));
   AddList(command, "--require", options.requirements, "LIST",
           "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
 }
 
-void AddToleranceOption(CLI::App& command, Options& options) {
+void AddToleranceOption(CLI::App& command, Names& rules) {
   command
-      .add_option("--tolerance", options.tolerances,
-                  "Allow a difference under matching keys; may be repeated")
+      .add_option("--tolerance", rules, "Allow a difference under matching keys; may be repeated")
       ->type_name("GLOB[:DTYPE]=RTOL,ATOL")
       ->allow_extra_args(false);
 }
 
 void AddFindingOptions(CLI::App& command, Options& options, const char* known_help) {
-  AddToleranceOption(command, options);
-  command.add_option("--known", options.known, known_help)->type_name("FILE|none");
+  AddToleranceOption(command, options.tolerances);
+  command.add_option("--known", options.request.known, known_help)->type_name("FILE|none");
   command
-      .add_option("--out", options.out,
+      .add_option("--out", options.request.out,
                   "Where saved cases, repro scripts and logs go (default .shardcheck)")
       ->type_name("DIR");
 }
 
 void AddTargets(CLI::App& command, Options& options) {
   command
-      .add_option("TARGET", options.targets,
+      .add_option("TARGET", options.request.targets,
                   "file.py, hf:NAME, package.module:factory, a C++ subject executable or, for run, "
                   "suite.toml; add ::name for one subject")
       ->type_name("")
       ->required();
-  command.add_flag("--trust-remote-code", options.trust_remote_code,
+  command.add_flag("--trust-remote-code", options.request.trust_remote_code,
                    "Let hf:NAME run the code that comes with a model");
-  command.add_flag("--pretrained", options.pretrained,
+  command.add_flag("--pretrained", options.request.pretrained,
                    "Check hf:NAME at full size, with its real weights");
 }
 
 void AddTimeOption(CLI::App& command, Options& options, const char* help) {
-  command.add_option("--time", options.time_seconds, help)
+  command.add_option("--time", options.request.time_seconds, help)
       ->type_name("SECONDS")
       ->transform(AtLeast(1e-3, "a positive number of seconds"));
 }
@@ -135,13 +135,14 @@ void AddTimeOption(CLI::App& command, Options& options, const char* help) {
 void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
   if (command.get_name() != "hunt") AddTargets(command, options);
   AddList(command, "--property", options.properties, "LIST",
-          "Some of load,resize,names,save,reshard,optimizer,refusal,output,quantized,leaks "
-          "(default: all that apply)");
+          fmt::format("Some of {} (default: all that apply)", ListProperties(PropertiesOf({}))));
   AddList(command, "--world", options.worlds, "LIST", "World sizes to draw from (default 1,2,3,4)");
-  command.add_option("--cases", options.cases, cases_help)
+  command.add_option("--cases", options.request.cases, cases_help)
       ->type_name("N")
       ->transform(AtLeast(1, "a positive whole number"));
-  command.add_option("--seed", options.seed, "The same seed draws the same cases (default 0)")
+  command
+      .add_option("--seed", options.request.given_seed,
+                  "The same seed draws the same cases (default 0)")
       ->type_name("N")
       ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
 }
@@ -152,7 +153,7 @@ void AddCommands(CLI::App& app, Options& options) {
   const auto add = [&](CLI::App& parent, Command command, const char* name,
                        const char* help) -> CLI::App& {
     CLI::App& child = *parent.add_subcommand(name, help);
-    child.callback([&options, command] { options.command = command; });
+    child.callback([&options, command] { options.request.command = command; });
     AddInterpreterOptions(child, options);
     AddRankOptions(child, options);
     return child;
@@ -170,10 +171,10 @@ void AddCommands(CLI::App& app, Options& options) {
   AddFindingOptions(hunt, options, kKnownHelp);
 
   CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
-  replay.add_option("CASE", options.case_file, "A case.json, or its folder")
+  replay.add_option("CASE", options.request.case_file, "A case.json, or its folder")
       ->type_name("")
       ->required();
-  replay.add_flag("--git-bisect", options.git_bisect, "Exit as `git bisect run` expects");
+  replay.add_flag("--git-bisect", options.request.git_bisect, "Exit as `git bisect run` expects");
   AddFindingOptions(replay, options, "PyTorch bugs to list without failing (default: none)");
 
   CLI::App& golden =
@@ -181,28 +182,29 @@ void AddCommands(CLI::App& app, Options& options) {
   CLI::App& record =
       add(golden, Command::kGoldenRecord, "record", "Record what one device computes");
   AddDrawingOptions(record, options, "Goldens for each subject and property (default 10)");
-  AddToleranceOption(record, options);
-  record.add_option("--out", options.out)->group("");
-  record.add_flag("--overwrite", options.overwrite, "Replace goldens that exist");
+  AddToleranceOption(record, options.tolerances);
+  record.add_option("--out", options.request.out)->group("");
+  record.add_flag("--overwrite", options.request.overwrite, "Replace goldens that exist");
   CLI::App& check =
       add(golden, Command::kGoldenCheck, "check", "Hold one device and ranks to the goldens");
   AddDrawingOptions(check, options, "Runs of each golden at each world size (default 1)");
   AddFindingOptions(check, options, kKnownHelp);
-  run.add_flag("--memory", options.memory, "Report each rank's peak memory for small models too");
+  run.add_flag("--memory", options.request.memory,
+               "Report each rank's peak memory for small models too");
   for (CLI::App* command : {&run, &check}) {
-    command->add_flag("--cluster", options.cluster,
+    command->add_flag("--cluster", options.request.cluster,
                       "Spread ranks over the machines that torchrun or srun started this on");
   }
   for (CLI::App* command : {&record, &check}) {
-    command->add_option("--dir", options.golden_dir, "The goldens' folder")
+    command->add_option("--dir", options.request.golden_dir, "The goldens' folder")
         ->type_name("DIR")
         ->required();
   }
   add(app, Command::kDoctor, "doctor", "Say what this machine and interpreter can check");
 
   CLI::App& call = *add(app, Command::kCall, "call", "What shardcheck.on_ranks runs").group("");
-  call.add_option("FILE", options.targets)->required();
-  call.add_option("--name", options.call_name)->required();
+  call.add_option("FILE", options.request.targets)->required();
+  call.add_option("--name", options.request.call_name)->required();
   call.add_option("--world", options.worlds)->required();
 }
 
@@ -212,7 +214,7 @@ void AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& 
 }
 
 void AddDiffOptions(CLI::App& diff, Options& options) {
-  CheckpointOptions& given = options.checkpoint;
+  CheckpointRequest& given = options.request.checkpoint;
   diff.add_flag("--close", given.close, "Allow what torch.testing.assert_close allows");
   diff.add_option("--rtol", given.rtol, "Allow floats this error, relative to the expected value")
       ->type_name("X")
@@ -220,7 +222,7 @@ void AddDiffOptions(CLI::App& diff, Options& options) {
   diff.add_option("--atol", given.atol, "Allow floats this absolute error")
       ->type_name("X")
       ->transform(AtLeast(0.0, "a finite number from 0 up"));
-  AddToleranceOption(diff, options);
+  AddToleranceOption(diff, given.tolerances);
   diff.add_flag("--ignore-dtype", given.ignore_dtype, "Let values of different dtypes agree");
   diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
   AddShardOption(diff, options,
@@ -228,11 +230,11 @@ void AddDiffOptions(CLI::App& diff, Options& options) {
 }
 
 void AddConsolidateOptions(CLI::App& consolidate, Options& options) {
-  CheckpointOptions& given = options.checkpoint;
+  CheckpointRequest& given = options.request.checkpoint;
   consolidate.add_option("OUT", given.out, "A .safetensors or .pt file, or a Hugging Face folder")
       ->type_name("")
       ->required();
-  consolidate.add_flag("--overwrite", options.overwrite, "Replace OUT if it exists");
+  consolidate.add_flag("--overwrite", options.request.overwrite, "Replace OUT if it exists");
   consolidate.add_flag("--first-replica", given.first_replica,
                        "Where replicas differ, take the lowest rank's");
   consolidate.add_flag("--keep-wrappers", given.keep_wrappers,
@@ -248,10 +250,10 @@ void AddConsolidateOptions(CLI::App& consolidate, Options& options) {
 
 void AddCheckpointCommands(CLI::App& app, Options& options) {
   constexpr const char* kPathHelp = "A file or folder; PATH::model keeps the keys under model.";
-  CheckpointOptions& given = options.checkpoint;
+  CheckpointRequest& given = options.request.checkpoint;
   const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
     CLI::App& child = *app.add_subcommand(name, help);
-    child.callback([&options, command] { options.command = command; });
+    child.callback([&options, command] { options.request.command = command; });
     const bool diffs = command == Command::kDiff;
     if (diffs) child.add_option("EXPECTED", given.expected, kPathHelp)->type_name("")->required();
     child.add_option(diffs ? "ACTUAL" : "CHECKPOINT", given.actual, kPathHelp)
@@ -266,7 +268,7 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
                       : "Replace text in keys; may be repeated");
     child.add_flag("--dequantize,--dequantise", given.dequantize, "Read 4-bit weights as floats");
     child.add_flag("--all", given.all, "Print every finding and key, however many");
-    AddReportOptions(child, options);
+    AddReportOptions(child, options.request.outputs);
     return child;
   };
   add(Command::kInspect, "inspect", "Check a checkpoint's health, or list a run's steps")
@@ -278,16 +280,16 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
 }
 
 void AddBisectCommand(CLI::App& app, Options& options) {
-  BisectOptions& given = options.bisect;
+  BisectRequest& given = options.request.bisect;
   CLI::App& bisect =
       *app.add_subcommand("bisect", "Find the version in which a saved case changes");
-  bisect.callback([&options] { options.command = Command::kBisect; });
+  bisect.callback([&options] { options.request.command = Command::kBisect; });
   const auto add = [&](const char* name, std::string& value, const char* type, const char* help) {
     return bisect.add_option(name, value, help)->type_name(type);
   };
-  add("CASE", options.case_file, "", "A case.json, or its folder")->required();
+  add("CASE", options.request.case_file, "", "A case.json, or its folder")->required();
   AddRepeated(bisect, "--python", given.pythons, "EXE", "An interpreter; repeat it, oldest first");
-  AddList(bisect, "--versions", given.versions, "LIST",
+  AddList(bisect, "--versions", options.versions, "LIST",
           "Versions to install instead, oldest first");
   add("--package", given.package, "NAME", "Whose versions those are (default torch)");
   AddRepeated(bisect, "--with", given.companions, "REQUIREMENT",
@@ -298,24 +300,24 @@ void AddBisectCommand(CLI::App& app, Options& options) {
   add("--base-python", given.base_python, "EXE", "The interpreter that environments are made from");
   add("--cache", given.cache, "DIR", "Where environments are kept (default ~/.cache/shardcheck)");
   bisect.add_flag("--all", given.all, "Try every version, to see a history that is not monotonic");
-  add("--ranks", options.ranks, "gloo|nccl", "The backend (default: the case's)");
-  add("--device", options.device, "cpu|cuda", "Where tensors live (default: the case's)");
-  add("--out", options.out, "DIR", "Where repro scripts and logs go (default .shardcheck)");
+  add("--ranks", options.request.ranks, "gloo|nccl", "The backend (default: the case's)");
+  add("--device", options.request.device, "cpu|cuda", "Where tensors live (default: the case's)");
+  add("--out", options.request.out, "DIR", "Where repro scripts and logs go (default .shardcheck)");
   AddTimeoutOption(bisect, options);
-  AddReportOptions(bisect, options);
+  AddReportOptions(bisect, options.request.outputs);
 }
 
 void AddGateCommands(CLI::App& app, Options& options) {
   CLI::App& merge =
       *app.add_subcommand("merge", "Join the JSON reports of run --shard or diff --shard");
-  merge.callback([&options] { options.command = Command::kMerge; });
-  merge.add_option("REPORT", options.targets)->type_name("")->required();
+  merge.callback([&options] { options.request.command = Command::kMerge; });
+  merge.add_option("REPORT", options.request.targets)->type_name("")->required();
   AddBaselineOption(merge, options);
-  AddReportOptions(merge, options);
+  AddReportOptions(merge, options.request.outputs);
 
   CLI::App& init = *app.add_subcommand("init", "Write a first subject and suite");
-  init.callback([&options] { options.command = Command::kInit; });
-  init.add_option("DIR", options.starter_folder, "Where (default: here)")->type_name("");
+  init.callback([&options] { options.request.command = Command::kInit; });
+  init.add_option("DIR", options.request.starter_folder, "Where (default: here)")->type_name("");
 }
 
 void AddExamples(CLI::App& app) {
@@ -347,7 +349,7 @@ void AddExamples(CLI::App& app) {
 
 }  // namespace
 
-void DeclareOptions(CLI::App& app, Options& options, std::string& shell) {
+void DeclareOptions(CLI::App& app, Options& options) {
   app.set_version_flag("--version", fmt::format("shardcheck {}", Version()));
   app.require_subcommand(0, 1);
   AddCommands(app, options);
@@ -355,7 +357,7 @@ void DeclareOptions(CLI::App& app, Options& options, std::string& shell) {
   AddBisectCommand(app, options);
   AddGateCommands(app, options);
   app.add_subcommand("completion", "Print a script that completes this command in a shell")
-      ->add_option("SHELL", shell)
+      ->add_option("SHELL", options.shell)
       ->required()
       ->check(CLI::IsMember({"bash", "zsh"}));
   AddExamples(app);

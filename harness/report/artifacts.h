@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/report/run_result.h"
+#include "harness/report/results.h"
 #include "harness/report/saved_case.h"
 
 namespace shardcheck {

@@ -1,6 +1,6 @@
 #include "harness/core/base/embedded.h"
 #include "harness/report/checkpoint_report.h"
-#include "harness/report/json_report.h"
+#include "harness/report/report_json.h"
 
 namespace shardcheck {
 namespace {
@@ -69,9 +69,9 @@ Json EncodeHead(const CheckpointRun& run) {
   Json head = Json::object();
   head["format"] = kReportFormat;
   head["shardcheck"] = Version();
-  head["verdict"] = run.VerdictName();
+  head["verdict"] = run.conclusion().verdict;
   head["seconds"] = run.seconds;
-  if (run.shard) head["shard"] = *run.shard;
+  if (run.shard) head["shard"] = {run.shard->index, run.shard->count};
   if (!run.result.comparison.empty()) head["comparison"] = run.result.comparison;
   if (!run.error.empty()) head["error"] = run.error;
   for (const CheckpointSummary& input : run.inputs) {
@@ -125,16 +125,25 @@ std::string CheckpointJson(const CheckpointRun& run) {
   return text;
 }
 
-ReportView ViewCheckpointRun(const std::string& command, const CheckpointRun& run) {
-  Json head = EncodeHead(run);
-  for (const LeftOut& item : run.result.left_out) head["left_out"].push_back(EncodeLeftOut(item));
-  // As one document, the findings would take several times the memory of their view.
-  std::vector<FindingView> findings;
-  findings.reserve(run.result.findings.size());
-  for (const KeyFinding& finding : run.result.findings) {
-    findings.push_back(ViewFinding(EncodeKeyFinding(finding), FindingView::Status::kFails));
+RunReport ReportOf(CheckpointRun run) {
+  CheckpointResult& result = run.result;
+  RunReport report = {
+      .seconds = run.seconds, .gaps = run.Gaps(), .notes = result.notes, .tensors = result.tensors};
+  if (!run.error.empty()) report.error = run.error;
+  for (; !result.findings.empty(); result.findings.pop_front()) {
+    report.findings.push_back(
+        DecodeFinding(EncodeKeyFinding(result.findings.front()), ReportedFinding::Status::kFound));
   }
-  return ViewReport(command, head, std::move(findings));
+  for (const LeftOut& item : result.left_out)
+    report.skipped.push_back(item.key + ": " + item.reason);
+  for (const SavedStep& step : run.steps) {
+    report.notes.push_back(step.name +
+                           (step.problem.empty() ? " is whole" : " is not whole: " + step.problem));
+  }
+  if (const SavedStep* newest = NewestWhole(run.steps)) {
+    report.notes.push_back("the newest whole step is " + newest->name);
+  }
+  return report;
 }
 
 }  // namespace shardcheck

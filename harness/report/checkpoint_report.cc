@@ -121,7 +121,7 @@ std::string RenderOutcome(const CheckpointRun& run, bool colour) {
   const bool only_steps = !run.steps.empty() && !run.inspected;
   if (only_steps) counts = Counted(std::ssize(run.steps), "step");
   counts += " " + run.verb;
-  if (run.shard) counts += fmt::format(" as shard {}/{}", run.shard->first, run.shard->second);
+  if (run.shard) counts += fmt::format(" as shard {}/{}", run.shard->index, run.shard->count);
   if (!run.output.empty()) counts += fmt::format(" to {} and verified", OneLine(run.output));
   if (!result.findings.empty()) {
     counts = Counted(std::ssize(result.findings), "finding") + ", " + counts;
@@ -130,17 +130,15 @@ std::string RenderOutcome(const CheckpointRun& run, bool colour) {
   if (result.tolerance_used > 0) {
     counts += fmt::format("; used {:.0f}% of a tolerance", 100 * result.tolerance_used);
   }
-  const ExitCode exit = run.Exit();
-  const Tint tint = exit == kExitAgree     ? Tint::kGreen
-                    : exit == kExitFinding ? Tint::kRed
-                                           : Tint::kYellow;
-  std::string word = run.VerdictName();
+  const auto [verdict, exit] = run.conclusion();
+  std::string word = verdict;
   if (exit != kExitUnchecked && (run.inspected || only_steps))
     word = exit == kExitAgree ? "healthy" : "unhealthy";
   if (!run.output.empty()) word = "done";
   std::vector<Line> gaps;
   for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", OneLine(gap)});
-  return fmt::format("\n{}: {}\n{}", Tinted(word, tint, colour), counts, RenderLines(gaps));
+  return fmt::format("\n{}: {}\n{}", Tinted(word, TintOf(verdict), colour), counts,
+                     RenderLines(gaps));
 }
 
 }  // namespace
@@ -174,14 +172,8 @@ std::vector<std::string> CheckpointRun::Gaps() const {
   return {};
 }
 
-ExitCode CheckpointRun::Exit() const {
-  if (!error.empty()) return kExitBadInput;
-  if (!result.findings.empty()) return kExitFinding;
-  return Gaps().empty() ? kExitAgree : kExitUnchecked;
-}
-
-std::string CheckpointRun::VerdictName() const {
-  return Exit() == kExitAgree ? "agree" : Exit() == kExitFinding ? "disagree" : "unchecked";
+Conclusion CheckpointRun::conclusion() const {
+  return Conclusion::Of(!error.empty(), !result.findings.empty(), !Gaps().empty());
 }
 
 std::string RenderSteps(const CheckpointRun& run) {

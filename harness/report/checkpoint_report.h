@@ -7,8 +7,7 @@
 #include "harness/checkpoint/tools/inspect.h"
 #include "harness/checkpoint/tools/result.h"
 #include "harness/checkpoint/tools/run_folder.h"
-#include "harness/report/render/view.h"
-#include "harness/report/run_result.h"
+#include "harness/report/run_report.h"
 
 namespace shardcheck {
 
@@ -40,7 +39,7 @@ struct CheckpointRun {
   std::string run_folder;
   std::vector<SavedStep> steps;
   // For `diff --shard K/N`.
-  std::optional<std::pair<int, int>> shard;
+  std::optional<RunnerShard> shard;
   // For `consolidate`, once it is there.
   std::string output;
   // Bad input that ended the command, or empty.
@@ -51,8 +50,7 @@ struct CheckpointRun {
 
   // Every reason why a run without findings is not a pass.
   std::vector<std::string> Gaps() const;
-  ExitCode Exit() const;
-  std::string VerdictName() const;
+  Conclusion conclusion() const;
 };
 
 // Long lists are cut short unless `in_full`. Users' text is made printable.
@@ -61,8 +59,8 @@ std::string RenderCheckpointRun(const CheckpointRun& run, bool in_full, bool col
 // One item of a list to a line. It is never a document in memory, since it may list a million keys.
 std::string CheckpointJson(const CheckpointRun& run);
 
-// What ViewReport gives for that JSON.
-ReportView ViewCheckpointRun(const std::string& command, const CheckpointRun& run);
+// For the renderings. It takes the run, so that no finding is in memory twice.
+RunReport ReportOf(CheckpointRun run);
 
 // The part of a rendering that lists a run's steps.
 std::string RenderSteps(const CheckpointRun& run);

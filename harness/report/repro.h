@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "harness/report/run_result.h"
+#include "harness/report/results.h"
 #include "harness/report/saved_case.h"
 
 namespace shardcheck {

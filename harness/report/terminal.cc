@@ -15,9 +15,7 @@ constexpr size_t kLabelWidthMin = 13;
 constexpr size_t kLabelWidthMax = 32;
 constexpr Seconds kProgressInterval{0.1};
 
-std::string Title(const PropertyResult& result) {
-  return OneLine(result.subject) + " · " + result.property;
-}
+std::string Title(const auto& check) { return OneLine(check.subject) + " · " + check.property; }
 
 std::string DescribeBlame(const Failure& failure) {
   if (failure.blame == Blame::kPyTorch) {
@@ -127,6 +125,10 @@ bool IsTerminal(int descriptor) {
 
 }  // namespace
 
+Tint TintOf(const std::string& verdict) {
+  return verdict == "agree" ? Tint::kGreen : verdict == "disagree" ? Tint::kRed : Tint::kYellow;
+}
+
 std::string Tinted(std::string_view text, Tint tint, bool colour) {
   if (!colour) return std::string(text);
   return fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(tint), text);
@@ -186,27 +188,28 @@ std::string RenderBroken(const PropertyResult& result) {
 }
 
 std::string TintedVerdict(const std::string& verdict, bool colour) {
-  if (verdict == "agree") return Tinted(verdict, Tint::kGreen, colour);
-  return Tinted(verdict, verdict == "disagree" ? Tint::kRed : Tint::kYellow, colour);
+  return Tinted(verdict, TintOf(verdict), colour);
 }
 
-std::string RenderSummary(const RunResult& run, bool colour) {
-  std::set<std::string> known;
-  for (const PropertyResult& result : run.properties) {
-    for (const Failure& failure : result.known) known.insert(failure.known->id);
+std::string RenderSummary(const RunReport& report, bool colour) {
+  std::set<Json> known;
+  for (const ReportedFinding& finding : report.findings) {
+    if (finding.status == ReportedFinding::Status::kKnown) known.insert(finding.stored.at("id"));
   }
-  std::string counts = Counted(run.Total().compared, "case") + " compared";
-  if (run.FindingCount() > 0) counts = Counted(run.FindingCount(), "finding") + ", " + counts;
+  const int64_t found = report.Count(ReportedFinding::Status::kFound);
+  std::string counts = Counted(report.cases.compared, "case") + " compared";
+  if (found > 0) counts = Counted(found, "finding") + ", " + counts;
   if (!known.empty()) counts += ", " + Counted(std::ssize(known), "known PyTorch bug");
   std::vector<Line> gaps;
-  if (run.environment.value("ranks", "") == "fake")
-    gaps.push_back({"not checked", "values: fake ranks have only names, shapes and placements"});
-  for (const std::string& gap : run.Gaps()) gaps.push_back({"not checked", gap});
-  for (const PropertyResult* broken : run.BrokenSubjects()) {
-    gaps.push_back({"broken", Title(*broken) + " fails on one device too, so the exit code is 2"});
+  if (report.environment.value("ranks", "") == "fake")
+    gaps.push_back({"not checked", kFakeRanksGap});
+  for (const std::string& gap : report.gaps) gaps.push_back({"not checked", gap});
+  for (const ReportedCheck* broken : report.BrokenChecks()) {
+    gaps.push_back(
+        {"broken", Title(broken->name) + " fails on one device too, so the exit code is 2"});
   }
-  return fmt::format("\n{}: {} in {:.1f} s\n{}", TintedVerdict(run.VerdictName(), colour), counts,
-                     run.seconds, RenderLines(gaps));
+  return fmt::format("\n{}: {} in {:.1f} s\n{}", TintedVerdict(report.conclusion().verdict, colour),
+                     counts, report.seconds, RenderLines(gaps));
 }
 
 Terminal::Terminal()

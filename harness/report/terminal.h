@@ -5,12 +5,16 @@
 #include <string_view>
 
 #include "harness/core/base/clock.h"
-#include "harness/report/run_result.h"
+#include "harness/report/results.h"
 
 namespace shardcheck {
 
 enum class Tint : uint8_t { kRed = 31, kGreen = 32, kYellow = 33 };
 
+inline constexpr const char* kFakeRanksGap =
+    "values: fake ranks have only names, shapes and placements";
+
+Tint TintOf(const std::string& verdict);
 std::string Tinted(std::string_view text, Tint tint, bool colour);
 std::string TintedVerdict(const std::string& verdict, bool colour);
 // Printable, with newlines spelt too.
@@ -21,7 +25,7 @@ std::string OneLine(std::string_view text);
 std::string RenderProperty(const PropertyResult& result, const Json& environment, bool colour);
 // The message for a subject that fails on one device.
 std::string RenderBroken(const PropertyResult& result);
-std::string RenderSummary(const RunResult& run, bool colour);
+std::string RenderSummary(const RunReport& report, bool colour);
 // Labels in one column, with text that may have several lines beside them.
 std::string RenderLines(const std::vector<Line>& lines);
 

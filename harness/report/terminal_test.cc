@@ -23,7 +23,7 @@ TEST(Terminal, AUsersTextCannotSteerTheTerminalOrForgeALine) {
   result.failures[0].smallest.model.params["name"] = hostile;
   result.failures[0].attempt.verdict.finding.lines = {{hostile, hostile}};
   const std::string text = RenderProperty(result, {{"torch", hostile}}, /*colour=*/false) +
-                           RenderSummary({.properties = {result}}, /*colour=*/false);
+                           RenderSummary(ReportOfResults({result}), /*colour=*/false);
   for (const char* raw : {"\x1b", "\r", "\nagree"}) EXPECT_THAT(text, Not(HasSubstr(raw)));
   EXPECT_THAT(text, HasSubstr("\\x1b[2J"));
 }

@@ -22,18 +22,25 @@ Names ListItems(std::string list) {
   return list.empty() ? Names() : Split(list, ',');
 }
 
-Requirements::Requirements(const std::string& list) {
+Requirements Requirements::Parse(const std::string& list) {
   constexpr std::string_view kWorld = "world>=";
   Names known = KindsOfRanks();
   known.insert(known.end(), {"cpu", "cuda", "split", "world>=N"});
+  Requirements parsed;
   for (const std::string& item : ListItems(list)) {
     if (item.starts_with(kWorld)) {
-      world_min_ = std::max(world_min_, ParseWorldSize(item.substr(kWorld.size())));
+      parsed.world_min_ = std::max(parsed.world_min_, ParseWorldSize(item.substr(kWorld.size())));
     } else {
       RequireKnown("requirement", item, known);
-      words_.push_back(item);
+      parsed.words_.push_back(item);
     }
   }
+  return parsed;
+}
+
+void Requirements::Add(const Requirements& more) {
+  words_.insert(words_.end(), more.words_.begin(), more.words_.end());
+  world_min_ = std::max(world_min_, more.world_min_);
 }
 
 std::vector<std::string> Requirements::Unmet(const Backend& backend, const Tally& tally) const {

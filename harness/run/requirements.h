@@ -14,10 +14,12 @@ int ParseWorldSize(const std::string& text);
 // The items of a comma-separated list.
 Names ListItems(std::string list);
 
-// What --require or a suite demands of the cases that ran. The constructor throws BadInput.
+// What --require or a suite demands of the cases that ran.
 class Requirements {
  public:
-  explicit Requirements(const std::string& list);
+  // Takes a comma-separated list. Throws BadInput.
+  static Requirements Parse(const std::string& list);
+  void Add(const Requirements& more);
 
   bool Has(std::string_view word) const { return Contains(words_, word); }
   int world_min() const { return world_min_; }

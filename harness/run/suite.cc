@@ -5,7 +5,6 @@
 
 #include "harness/core/base/text.h"
 #include "harness/run/named_target.h"
-#include "harness/run/requirements.h"
 #include "harness/run/suite_table.h"
 #include "harness/search/toml_document.h"
 #include "properties/property.h"
@@ -48,58 +47,59 @@ SuiteTable::Reader OneOf(const char* what, Names names) {
 
 std::string PropertyName(const std::string& name) { return FindProperty(name).name; }
 
-void ReadConditions(const SuiteTable& table, std::vector<Condition>& when) {
+// Each of a list's texts as `parse` reads it, so that its BadInput is given the text's line.
+template <typename Parse>
+auto ReadList(const SuiteTable& table, const char* key, Parse parse) {
+  std::vector<decltype(parse(""))> items;
   Names texts;
-  table.ReadTexts("when", texts, [&](const std::string& text) {
-    when.push_back(ParseCondition(text));
+  table.ReadTexts(key, texts, [&](const std::string& text) {
+    items.push_back(parse(text));
     return text;
   });
-}
-
-void ReadJoined(const SuiteTable& table, const char* key, std::string& list,
-                const SuiteTable::Reader& reader) {
-  Names items;
-  table.ReadTexts(key, items, reader);
-  if (table.Has(key)) list = Join(items, ",");
+  return items;
 }
 
 void ReadSettings(const SuiteTable& table, const fs::path& folder, SuiteCheck& check) {
-  table.ReadText("python", check.python, [&](const std::string& name) {
+  Request& request = check.request;
+  table.ReadText("python", request.python, [&](const std::string& name) {
     return name.find('/') == std::string::npos ? name : Existing(folder, name);
   });
-  table.ReadText("known", check.known, [&](const std::string& name) {
+  table.ReadText("known", request.known, [&](const std::string& name) {
     return name == "none" ? name : Existing(folder, name);
   });
-  table.ReadText("saved", check.saved,
+  table.ReadText("saved", request.saved_folder,
                  [&](const std::string& name) { return Existing(folder, name); });
-  table.ReadText("ranks", check.ranks, OneOf("kind of ranks", KindsOfRanks()));
-  table.ReadText("device", check.device, OneOf("device", {"cpu", "cuda"}));
+  table.ReadText("ranks", request.ranks, OneOf("kind of ranks", KindsOfRanks()));
+  table.ReadText("device", request.device, OneOf("device", {"cpu", "cuda"}));
   if (table.Has("world")) {
-    check.worlds = fmt::format("{}", fmt::join(table.Integers("world", 1, kFakeWorldMax), ","));
+    const std::vector<int64_t> worlds = table.Integers("world", 1, kFakeWorldMax);
+    request.worlds.assign(worlds.begin(), worlds.end());
   }
-  ReadJoined(table, "properties", check.properties, PropertyName);
-  ReadJoined(table, "require", check.requirements, [](const std::string& word) {
-    const Requirements checked(word);
-    return word;
-  });
-  table.ReadTexts("tolerances", check.tolerances, [](const std::string& rule) {
-    ParseToleranceRule(rule);
-    return rule;
-  });
-  if (const auto cases = table.Integer("cases", 1, INT_MAX)) check.cases = *cases;
-  if (const auto seed = table.Integer("seed", 0, INT64_MAX)) check.seed = *seed;
-  table.ReadSeconds("time", check.time_seconds);
-  table.ReadSeconds("timeout", check.timeout_seconds);
-  ReadConditions(table, check.when);
+  if (table.Has("properties")) {
+    request.properties =
+        ReadList(table, "properties", [](const std::string& name) { return &FindProperty(name); });
+  }
+  if (table.Has("require")) request.requirements = {};
+  for (const Requirements& one : ReadList(table, "require", Requirements::Parse)) {
+    request.requirements.Add(one);
+  }
+  if (table.Has("tolerances"))
+    request.tolerances = ReadList(table, "tolerances", ParseToleranceRule);
+  if (const auto cases = table.Integer("cases", 1, INT_MAX)) request.cases = *cases;
+  if (const auto seed = table.Integer("seed", 0, INT64_MAX)) request.given_seed = *seed;
+  table.ReadSeconds("time", request.time_seconds);
+  table.ReadSeconds("timeout", request.timeout_seconds);
+  for (const Condition& one : ReadList(table, "when", ParseCondition)) check.when.push_back(one);
 }
 
 SuiteCheck ReadCheck(const SuiteTable& table, const fs::path& folder, SuiteCheck check) {
   check.place = table.Place();
-  check.folder = folder;
+  check.request.targets_folder = folder;
+  check.request.replays_saved = true;
   ReadSettings(table, folder, check);
   table.Require("subjects", "[\"subjects.py\"]");
   Names written;
-  table.ReadTexts("subjects", check.subjects, [&](const std::string& target) {
+  table.ReadTexts("subjects", check.request.targets, [&](const std::string& target) {
     written.push_back(target);
     const std::string source = SplitTarget(target).source;
     if (IsNamedTarget(source, folder)) return target;
@@ -113,8 +113,8 @@ SuiteCheck ReadCheck(const SuiteTable& table, const fs::path& folder, SuiteCheck
   return check;
 }
 
-ExpectedFailure ReadExpectedFailure(const SuiteTable& table) {
-  ExpectedFailure failure{table.Place()};
+SuiteFailure ReadExpectedFailure(const SuiteTable& table) {
+  SuiteFailure failure = {{table.Place()}};
   table.Require("subject", "\"its_name\"");
   table.Require("reason", "\"why it fails\"");
   // Shards divide a subject's properties, so none could say that all of them now pass.
@@ -124,7 +124,7 @@ ExpectedFailure ReadExpectedFailure(const SuiteTable& table) {
   table.ReadText("reason", failure.reason);
   table.ReadText("property", failure.property, PropertyName);
   table.ReadText("kind", failure.kind, OneOf("kind", KindNames()));
-  ReadConditions(table, failure.when);
+  failure.when = ReadList(table, "when", ParseCondition);
   return failure;
 }
 
@@ -169,6 +169,30 @@ Suite ReadSuite(const fs::path& path) {
     suite.expected_failures.push_back(ReadExpectedFailure(table));
   }
   return suite;
+}
+
+Request RequestFor(const SuiteCheck& check, Request given, size_t checks) {
+  const Request& own = check.request;
+  given.targets = own.targets;
+  given.targets_folder = own.targets_folder;
+  given.replays_saved = own.replays_saved;
+  given.saved_folder = own.saved_folder;
+  for (const auto text : {&Request::python, &Request::ranks, &Request::device, &Request::known}) {
+    if ((given.*text).empty()) given.*text = own.*text;
+  }
+  if (given.worlds.empty()) given.worlds = own.worlds;
+  if (given.properties.empty()) given.properties = own.properties;
+  if (!given.given_seed) given.given_seed = own.given_seed;
+  if (!given.timeout_seconds) given.timeout_seconds = own.timeout_seconds;
+  given.requirements.Add(own.requirements);
+  given.tolerances.insert(given.tolerances.end(), own.tolerances.begin(), own.tolerances.end());
+  if (given.time_seconds) {
+    *given.time_seconds /= static_cast<double>(checks);
+  } else if (!given.cases) {
+    given.time_seconds = own.time_seconds;
+    given.cases = own.cases;
+  }
+  return given;
 }
 
 }  // namespace shardcheck

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "harness/run/condition.h"
+#include "harness/run/request.h"
 
 namespace shardcheck {
 
 // A [[check]], with the suite's defaults filled in and its paths made relative to the current
-// folder. Lists are comma-separated, as on the command line; empty means that it was left out.
+// folder.
 struct SuiteCheck {
   // May be empty.
   std::string name;
@@ -17,44 +17,29 @@ struct SuiteCheck {
   std::string title;
   // "suite.toml:12".
   std::string place;
-  std::vector<std::string> subjects;
-  // The suite's folder. Files among the subjects are already joined to it.
-  std::string folder;
+  // Its subjects and settings, as a request to run them.
+  Request request;
   std::string goldens;
-  std::string python;
-  std::string ranks;
-  std::string device;
-  std::string worlds;
-  std::string properties;
-  std::string requirements;
-  std::string known;
-  std::string saved;
-  std::vector<std::string> tolerances;
-  std::optional<int> cases;
-  std::optional<uint64_t> seed;
-  std::optional<double> time_seconds;
-  std::optional<double> timeout_seconds;
   std::vector<Condition> when;
 };
 
-// An empty check or kind matches any.
-struct ExpectedFailure {
-  std::string place;
-  std::string subject;
-  std::string property;
-  std::string kind;
-  // A check's name.
-  std::string check;
-  std::string reason;
+// An [[expected_failure]].
+struct SuiteFailure : ExpectedFailure {
   std::vector<Condition> when;
 };
 
 struct Suite {
   std::vector<SuiteCheck> checks;
-  std::vector<ExpectedFailure> expected_failures;
+  std::vector<SuiteFailure> expected_failures;
 };
+
+inline bool IsSuite(const std::string& target) { return target.ends_with(".toml"); }
 
 // Throws BadInput, with the file, the line and what to write instead.
 Suite ReadSuite(const fs::path& path);
+
+// What `check`, one of `checks`, runs when `given` names its suite. `given` outranks the suite, but
+// for requirements and tolerances, which add up.
+Request RequestFor(const SuiteCheck& check, Request given, size_t checks);
 
 }  // namespace shardcheck

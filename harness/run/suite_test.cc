@@ -26,12 +26,47 @@ TEST_F(SuiteFile, ACheckOverridesDefaultsButAddsConditions) {
       "format = 1\r\ncases = 7\r\nworld = [1, 2]\r\nwhen = ['gpus>=0']\r\n[[check]]\r\n"
       "subjects = ['subjects.py::a']\r\nworld = [3]\r\nwhen = ['torch>=2']\r\ntime = 5\r\n");
   const SuiteCheck& check = suite.checks.at(0);
-  EXPECT_EQ(check.subjects, std::vector{(folder_ / "subjects.py::a").string()});
+  EXPECT_EQ(check.request.targets, std::vector{(folder_ / "subjects.py::a").string()});
   EXPECT_EQ(check.title, "subjects.py::a");
-  EXPECT_EQ(check.cases, 7);
-  EXPECT_EQ(check.time_seconds, 5);
-  EXPECT_EQ(check.worlds, "3");
+  EXPECT_EQ(check.request.cases, 7);
+  EXPECT_EQ(check.request.time_seconds, 5);
+  EXPECT_EQ(check.request.worlds, std::vector{3});
   EXPECT_EQ(check.when.size(), 2);
+}
+
+TEST_F(SuiteFile, WhatIsGivenOutranksASuiteEvenIfItIsTheDefault) {
+  const SuiteCheck check =
+      ReadWithCheck("seed = 5\ntimeout = 9\nworld = [3]\nranks = 'gloo'").checks.at(0);
+  const Request own = RequestFor(check, {}, 1);
+  EXPECT_EQ(own.seed(), 5U);
+  EXPECT_EQ(own.timeout().count(), 9);
+  EXPECT_TRUE(own.replays_saved);
+  const Request given =
+      RequestFor(check, {.worlds = {2}, .given_seed = 0, .timeout_seconds = 60}, 1);
+  EXPECT_EQ(given.seed(), 0U);
+  EXPECT_EQ(given.timeout().count(), 60);
+  EXPECT_EQ(given.worlds, std::vector{2});
+  EXPECT_EQ(given.ranks, "gloo");
+}
+
+TEST_F(SuiteFile, RequirementsAndTolerancesAddUp) {
+  const SuiteCheck check =
+      ReadWithCheck("require = ['split']\ntolerances = ['*=1,1']").checks.at(0);
+  const Request request = RequestFor(
+      check,
+      {.requirements = Requirements::Parse("cuda"), .tolerances = {ParseToleranceRule("w=0,2")}},
+      1);
+  EXPECT_TRUE(request.requirements.Has("split") && request.requirements.Has("cuda"));
+  EXPECT_EQ(Dump(EncodeTolerances(request.tolerances)),
+            Dump(EncodeTolerances({ParseToleranceRule("w=0,2"), ParseToleranceRule("*=1,1")})));
+}
+
+TEST_F(SuiteFile, AGivenBudgetReplacesBothOfTheChecksAndTimeIsShared) {
+  const SuiteCheck check = ReadWithCheck("cases = 7\ntime = 5").checks.at(0);
+  EXPECT_FALSE(RequestFor(check, {.cases = 2}, 1).time_seconds);
+  const Request timed = RequestFor(check, {.time_seconds = 12}, 3);
+  EXPECT_EQ(timed.time_seconds, 4);
+  EXPECT_FALSE(timed.cases);
 }
 
 TEST_F(SuiteFile, AMistakeGetsItsLineAndASuggestion) {

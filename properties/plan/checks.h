@@ -1,5 +1,6 @@
 #pragma once
 
+#include "harness/judge/tensors.h"
 #include "properties/plan/plan.h"
 
 namespace shardcheck {

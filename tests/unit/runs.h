@@ -1,7 +1,7 @@
 // Results for the tests of exit codes and renderers.
 #pragma once
 
-#include "harness/report/run_result.h"
+#include "harness/report/results.h"
 #include "tests/unit/samples.h"
 
 namespace shardcheck {
@@ -22,6 +22,15 @@ inline PropertyResult FailingResult() {
   PropertyResult result = PassingResult();
   result.failures = {failure};
   return result;
+}
+
+// As a command that compares would end.
+inline RunReport ReportOfResults(const std::vector<PropertyResult>& results,
+                                 RunReport report = {}) {
+  AddResults(results, report);
+  report.RequireSome(report.cases.compared);
+  report.RefuseBrokenSubjects();
+  return report;
 }
 
 }  // namespace shardcheck

@@ -1,7 +1,7 @@
 shardcheck_sources(sources tests EXCEPT main.cc)
 shardcheck_torch_library(subject ${sources})
 target_link_libraries(shardcheck_subject PUBLIC shardcheck_world shardcheck_reference
-                      PRIVATE shardcheck_cli)
+                      PRIVATE shardcheck_run)
 
 shardcheck_torch_library(subject_main main.cc)
 target_link_libraries(shardcheck_subject_main PUBLIC shardcheck_subject)

@@ -1,72 +1,64 @@
 #include "shardcheck/check.h"
 
-#include <c10/util/StringUtil.h>
-
 #include <cstdio>
 #include <cstdlib>
 
-#include "harness/cli/commands.h"
 #include "harness/core/base/interrupt.h"
 #include "harness/core/base/process.h"
 #include "harness/core/base/text.h"
 #include "harness/libtorch/subject/server.h"
 #include "harness/protocol/program.h"
+#include "harness/report/results.h"
+#include "harness/run/commands.h"
 
 namespace shardcheck {
 namespace {
 
-// Runs one of the driver's commands in this process, and prints what the command line would.
-RunResult Drive(void (*command)(const Options&, Terminal&, RunResult&), const Options& options) {
+// Runs a command in this process, and prints what the command line would.
+Job Drive(const Request& request) {
   Terminal terminal;
-  RunResult run;
-  const Clock::time_point start = Clock::now();
-  try {
-    command(options, terminal, run);
-  } catch (const BadInput& error) {
-    run.error = error.what();
-    terminal.PrintError(run.error);
-  } catch (const Unavailable& error) {
-    run.obstacles.emplace_back(error.what());
-  } catch (const Interrupted& stop) {
-    run.obstacles.emplace_back(stop.what());
+  Job job = RunJob(request, terminal);
+  if (!job.report.error) terminal.Print(RenderSummary(job.report, terminal.colour()));
+  return job;
+}
+
+// Throws BadInput.
+Request AsRequest(const std::string& name, const CheckOptions& check) {
+  Request request = {.command = check.golden_dir.empty() ? Command::kRun : Command::kGoldenCheck,
+                     .targets = {OwnExecutable().string() + "::" + name},
+                     .golden_dir = check.golden_dir,
+                     .ranks = check.ranks,
+                     .device = check.device,
+                     .worlds = check.worlds,
+                     .properties = ParseProperties(check.properties),
+                     .cases = check.cases,
+                     .given_seed = check.seed};
+  if (check.timeout) request.timeout_seconds = Seconds(*check.timeout).count();
+  if (!check.out.empty()) request.out = check.out;
+  if (request.cases.value_or(1) < 1 || request.timeout().count() <= 0) {
+    throw BadInput("cases and timeout must be above 0");
   }
-  run.seconds = Since(start).count();
-  if (run.Exit() != kExitBadInput) terminal.Print(RenderSummary(run, terminal.colour()));
-  return run;
+  return request;
 }
 
-Options AsCommandLine(const std::string& name, const CheckOptions& check) {
-  Options options;
-  options.command = check.golden_dir.empty() ? Command::kRun : Command::kGoldenCheck;
-  options.targets = {OwnExecutable().string() + "::" + name};
-  options.golden_dir = check.golden_dir;
-  options.ranks = check.ranks;
-  options.device = check.device;
-  options.worlds = c10::Join(",", check.worlds);
-  options.properties = check.properties;
-  options.cases = check.cases;
-  options.seed = check.seed.value_or(options.seed);
-  if (check.timeout) options.timeout_seconds = Seconds(*check.timeout).count();
-  if (!check.out.empty()) options.out = check.out;
-  return options;
-}
-
-CheckResult AsCheckResult(const RunResult& run) {
-  const Tally tally = run.Total();
-  CheckResult result = {.exit_code = run.Exit(),
+CheckResult AsCheckResult(const Job& job) {
+  const RunReport& report = job.report;
+  const Tally& tally = report.cases;
+  CheckResult result = {.exit_code = report.conclusion().exit,
                         .compared = tally.compared,
                         .split = tally.split,
                         .uneven = tally.uneven,
                         .empty_shard = tally.empty_shard,
                         .by_world = tally.by_world};
-  Names problems = run.Gaps();
-  if (!run.error.empty()) problems.push_back(run.error);
-  for (const PropertyResult* broken : run.BrokenSubjects()) {
-    problems.push_back(RenderBroken(*broken));
+  Names problems = report.gaps;
+  const std::vector<const ReportedCheck*> broken = report.BrokenChecks();
+  if (report.error && broken.empty()) problems.push_back(*report.error);
+  for (const ReportedCheck* check : broken) {
+    problems.push_back(RenderBroken(job.results.at(check - report.checks.data())));
   }
-  for (const PropertyResult& property : run.properties) {
+  for (const PropertyResult& property : job.results) {
     if (!property.failures.empty() || !property.inconclusive.empty()) {
-      problems.push_back(RenderProperty(property, run.environment, false));
+      problems.push_back(RenderProperty(property, report.environment, false));
     }
     for (const Failure& failure : property.failures) {
       result.findings.push_back(
@@ -84,12 +76,10 @@ CheckResult AsCheckResult(const RunResult& run) {
 void ServeSubjects(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == kServeFlag) internal::RunForkServer();
   if (argc != 3 || std::string_view(argv[1]) != kReplayFlag) return;
-  Options options;
-  options.command = Command::kReplay;
-  options.case_file = argv[2];
-  options.targets = {OwnExecutable().string()};
+  const Request request = {
+      .command = Command::kReplay, .targets = {OwnExecutable().string()}, .case_file = argv[2]};
   CatchInterrupts();
-  std::exit(Drive(ReplayCase, options).Exit());
+  std::exit(Drive(request).report.conclusion().exit);
 }
 
 CheckResult CheckSubject(const std::string& name, const CheckOptions& options) {
@@ -98,11 +88,12 @@ CheckResult CheckSubject(const std::string& name, const CheckOptions& options) {
     std::fputs("its main() must begin with shardcheck::ServeSubjects(argc, argv)\n", stderr);
     std::_Exit(kExitBadInput);
   }
-  const Options line = AsCommandLine(name, options);
-  if (line.cases.value_or(1) < 1 || line.timeout_seconds <= 0) {
-    return {.exit_code = kExitBadInput, .problems = "cases and timeout must be above 0"};
+  try {
+    return AsCheckResult(Drive(AsRequest(name, options)));
+  } catch (const BadInput& error) {
+    Terminal().PrintError(error.what());
+    return {.exit_code = kExitBadInput, .problems = error.what()};
   }
-  return AsCheckResult(Drive(line.command == Command::kRun ? RunSubjects : CheckGoldens, line));
 }
 
 }  // namespace shardcheck

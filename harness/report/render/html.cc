@@ -49,41 +49,37 @@ std::string HtmlList(std::string_view title, const std::vector<std::string>& ite
   return html + "</ul>\n" + HowManyMore(items.size());
 }
 
-std::string CoverageMatrix(const std::vector<CheckView>& checks) {
-  if (checks.empty()) return "";
+std::string CoverageMatrix(const std::vector<CheckRow>& rows) {
+  if (rows.empty()) return "";
   std::set<int> worlds;
-  for (const CheckView& check : checks) {
-    for (const auto& [world, count] : check.by_world) worlds.insert(world);
-  }
+  for (const CheckRow& row : rows) worlds.insert(row.worlds.begin(), row.worlds.end());
   std::string html = "<h2>Cases compared</h2>\n<table>\n<tr><th>Subject<th>Property<th>Ran on";
   for (const int world : worlds) html += fmt::format("<th>World {}", world);
   html += "<th>Split a tensor<th>Outcome\n";
   const auto cell = [](int64_t count) {
     return fmt::format(R"(<td class="count {}">{})", count > 0 ? "ran" : "absent", count);
   };
-  for (const CheckView& check : checks) {
-    html += fmt::format("<tr><td>{}<td>{}<td>{}", EscapeMarkup(check.subject),
-                        EscapeMarkup(check.property), EscapeMarkup(check.backend));
-    for (const int world : worlds) {
-      html += cell(check.by_world.contains(world) ? check.by_world.at(world) : 0);
-    }
+  for (const CheckRow& row : rows) {
+    html += fmt::format("<tr><td>{}<td>{}<td>{}", EscapeMarkup(row.subject),
+                        EscapeMarkup(row.property), EscapeMarkup(row.backend));
+    const std::map<int, int>& counts = row.check.cases.by_world;
+    for (const int world : worlds) html += cell(counts.contains(world) ? counts.at(world) : 0);
     const std::string outcome =
-        check.findings.empty()
-            ? check.outcome
-            : fmt::format(R"(<a class="{}" href="#finding-{}">{}</a>)", ToneOf(check.outcome),
-                          check.findings.front(), check.outcome);
-    html +=
-        fmt::format("{}<td class=\"{}\">{}\n", cell(check.split), ToneOf(check.outcome), outcome);
+        row.findings.empty() ? row.outcome
+                             : fmt::format(R"(<a class="{}" href="#finding-{}">{}</a>)",
+                                           ToneOf(row.outcome), row.findings.front(), row.outcome);
+    html += fmt::format("{}<td class=\"{}\">{}\n", cell(row.check.cases.split), ToneOf(row.outcome),
+                        outcome);
   }
   return html + "</table>\n";
 }
 
-std::string FindingSection(const FindingView& finding, size_t position) {
-  const bool fails = finding.status == FindingView::Status::kFails;
-  std::string html = fmt::format(
-      "<section id=\"finding-{}\">\n<h3 class=\"{}\">{}{}</h3>\n<pre>{}</pre>\n<dl>", position,
-      fails ? "bad" : "unsure", fails ? "" : "Not failing: ", EscapeMarkup(finding.title),
-      EscapeMarkup(finding.message));
+std::string FindingSection(const ReportedFinding& finding, size_t position) {
+  std::string html =
+      fmt::format("<section id=\"finding-{}\">\n<h3 class=\"{}\">{}{}</h3>\n<pre>{}</pre>\n<dl>",
+                  position, finding.fails() ? "bad" : "unsure",
+                  finding.fails() ? "" : "Not failing: ", EscapeMarkup(TitleOf(finding)),
+                  EscapeMarkup(finding.message));
   for (const auto& [label, text] : finding.details) {
     html += fmt::format("<dt>{}<dd>{}", label, EscapeMarkup(text));
   }
@@ -92,21 +88,21 @@ std::string FindingSection(const FindingView& finding, size_t position) {
 
 }  // namespace
 
-std::string RenderHtml(const ReportView& view) {
-  const std::string verdict = EscapeMarkup(view.verdict);
+std::string RenderHtml(const std::string& command, const RunReport& report) {
+  const std::string verdict = EscapeMarkup(report.conclusion().verdict);
   std::string html = kPageHead;
   html += fmt::format(
       "<title>shardcheck {0}: {1}</title>\n<h1>shardcheck {0}: <span "
       "class=\"{2}\">{1}</span></h1>\n"
       "<p>{3}<br>{4}</p>\n",
-      view.command, verdict, ToneOf(verdict), view.counts, EscapeMarkup(view.environment));
-  html += HtmlList("Not checked", view.gaps) + HtmlList("Notes", view.results);
-  html += CoverageMatrix(view.checks);
-  if (!view.findings.empty()) html += "<h2>Findings</h2>\n";
-  for (size_t i = 0; i < std::min(view.findings.size(), kPageItemsMax); ++i) {
-    html += FindingSection(view.findings[i], i);
+      command, verdict, ToneOf(verdict), CountsOf(report), EscapeMarkup(EnvironmentOf(report)));
+  html += HtmlList("Not checked", GapsOf(report)) + HtmlList("Notes", report.notes);
+  html += CoverageMatrix(RowsOf(report));
+  if (!report.findings.empty()) html += "<h2>Findings</h2>\n";
+  for (size_t i = 0; i < std::min(report.findings.size(), kPageItemsMax); ++i) {
+    html += FindingSection(report.findings[i], i);
   }
-  return html + HowManyMore(view.findings.size()) + HtmlList("Left out", AllLeftOut(view)) +
+  return html + HowManyMore(report.findings.size()) + HtmlList("Left out", AllLeftOut(report)) +
          "</html>\n";
 }
 

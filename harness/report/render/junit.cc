@@ -25,15 +25,15 @@ class JunitSuite {
 
   bool empty() const { return cases_.empty(); }
 
-  std::string Render(const ReportView& view) {
+  std::string Render(const std::string& command, double seconds) {
     return fmt::format(R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
  <testsuite name="shardcheck {}" tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}">
 {} </testsuite>
 </testsuites>
 )",
-                       view.command, counts_["tests"], counts_["failure"], counts_["error"],
-                       counts_["skipped"], view.seconds, cases_);
+                       command, counts_["tests"], counts_["failure"], counts_["error"],
+                       counts_["skipped"], seconds, cases_);
   }
 
  private:
@@ -41,37 +41,35 @@ class JunitSuite {
   std::string cases_;
 };
 
-void AddCheck(const ReportView& view, const CheckView& check, JunitSuite& suite) {
+void AddCheck(const RunReport& report, const CheckRow& row, JunitSuite& suite) {
   std::vector<std::string> texts;
-  std::vector<int> worlds;
-  for (const auto& [world, count] : check.by_world) worlds.push_back(world);
-  std::vector<std::string> output = {fmt::format("{}; {}; {} split",
-                                                 view.environment + ", " + check.backend,
-                                                 Counted(check.compared, "case"), check.split)};
-  if (!worlds.empty()) output.push_back(Numbered("world size", worlds));
-  for (const size_t position : check.findings) {
-    const FindingView& finding = view.findings[position];
-    (finding.status == FindingView::Status::kFails ? texts : output).push_back(WholeText(finding));
+  std::vector<std::string> output = {
+      fmt::format("{}; {}; {} split", EnvironmentOf(report) + ", " + row.backend,
+                  Counted(row.check.cases.compared, "case"), row.check.cases.split)};
+  if (!row.worlds.empty()) output.push_back(Numbered("world size", row.worlds));
+  for (const size_t position : row.findings) {
+    const ReportedFinding& finding = report.findings[position];
+    (finding.fails() ? texts : output).push_back(WholeText(finding));
   }
-  texts.insert(texts.end(), check.problems.begin(), check.problems.end());
-  output.insert(output.end(), check.remarks.begin(), check.remarks.end());
-  std::string element = check.outcome == "failed" ? "failure" : "";
-  if (check.outcome == "inconclusive") element = "error";
-  if (check.outcome == "not run" || check.outcome == "expected failure") {
+  texts.insert(texts.end(), row.problems.begin(), row.problems.end());
+  output.insert(output.end(), row.remarks.begin(), row.remarks.end());
+  std::string element = row.outcome == "failed" ? "failure" : "";
+  if (row.outcome == "inconclusive") element = "error";
+  if (row.outcome == "not run" || row.outcome == "expected failure") {
     element = "skipped";
-    texts = {check.outcome};
+    texts = {row.outcome};
   }
-  suite.Add(check.subject, check.property, check.seconds, element, Join(texts, "\n\n"),
+  suite.Add(row.subject, row.property, row.check.seconds, element, Join(texts, "\n\n"),
             Join(output, "\n"));
 }
 
 }  // namespace
 
-std::string EscapeMarkup(std::string_view text) {
+std::string EscapeMarkup(const std::string& text) {
   static const std::map<char, std::string_view> entities = {
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
   std::string escaped;
-  for (const char byte : text) {
+  for (const char byte : Legible(text)) {
     const auto entity = entities.find(byte);
     escaped += entity != entities.end() ? entity->second : std::string_view(&byte, 1);
     // XML has no way to hold U+FFFE or U+FFFF, so they become U+FFFD.
@@ -81,28 +79,29 @@ std::string EscapeMarkup(std::string_view text) {
   return escaped;
 }
 
-std::string RenderJunit(const ReportView& view) {
+std::string RenderJunit(const std::string& command, const RunReport& report) {
   JunitSuite suite;
   std::set<size_t> placed;
-  for (const CheckView& check : view.checks) {
-    AddCheck(view, check, suite);
-    placed.insert(check.findings.begin(), check.findings.end());
+  for (const CheckRow& row : RowsOf(report)) {
+    AddCheck(report, row, suite);
+    placed.insert(row.findings.begin(), row.findings.end());
   }
-  for (size_t i = 0; i < view.findings.size(); ++i) {
-    const FindingView& finding = view.findings[i];
-    if (placed.contains(i) || finding.status != FindingView::Status::kFails) continue;
-    suite.Add(view.command, finding.title, 0, "failure", WholeText(finding));
+  for (size_t i = 0; i < report.findings.size(); ++i) {
+    const ReportedFinding& finding = report.findings[i];
+    if (placed.contains(i) || !finding.fails()) continue;
+    suite.Add(command, TitleOf(finding), 0, "failure", WholeText(finding));
   }
-  for (size_t i = 0; i < view.gaps.size(); ++i) {
-    suite.Add(view.command, fmt::format("not checked {}", i + 1), 0, "error", view.gaps[i]);
+  const Names gaps = GapsOf(report);
+  for (size_t i = 0; i < gaps.size(); ++i) {
+    suite.Add(command, fmt::format("not checked {}", i + 1), 0, "error", gaps[i]);
   }
   if (suite.empty()) {
-    suite.Add(view.command, view.command, view.seconds, "", "", Join(view.results, "\n"));
+    suite.Add(command, command, report.seconds, "", "", Join(report.notes, "\n"));
   }
-  for (size_t i = 0; i < view.skipped.size(); ++i) {
-    suite.Add(view.command, fmt::format("left out {}", i + 1), 0, "skipped", view.skipped[i]);
+  for (size_t i = 0; i < report.skipped.size(); ++i) {
+    suite.Add(command, fmt::format("left out {}", i + 1), 0, "skipped", report.skipped[i]);
   }
-  return suite.Render(view);
+  return suite.Render(command, report.seconds);
 }
 
 }  // namespace shardcheck

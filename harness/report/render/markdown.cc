@@ -12,9 +12,9 @@ constexpr size_t kFindingsShownMax = 50;
 constexpr size_t kBulletsShownMax = 1000;
 
 // Markdown lets any ASCII punctuation be escaped.
-std::string EscapeInline(std::string_view text) {
+std::string EscapeInline(const std::string& text) {
   std::string escaped;
-  for (const char byte : text) {
+  for (const char byte : Legible(text)) {
     if (std::ispunct(static_cast<unsigned char>(byte)) != 0) escaped += '\\';
     escaped += byte == '\n' ? ' ' : byte;
   }
@@ -24,7 +24,7 @@ std::string EscapeInline(std::string_view text) {
 std::string Fenced(const std::string& text) {
   std::string fence = "```";
   while (text.find(fence) != std::string::npos) fence += '`';
-  return fmt::format("{0}text\n{1}\n{0}\n", fence, text);
+  return fmt::format("{0}text\n{1}\n{0}\n", fence, Legible(text));
 }
 
 std::string Bullets(std::string_view title, const std::vector<std::string>& items) {
@@ -38,9 +38,9 @@ std::string Bullets(std::string_view title, const std::vector<std::string>& item
   return text;
 }
 
-std::string EscapeCommand(std::string_view text, std::string_view special) {
+std::string EscapeCommand(const std::string& text, std::string_view special) {
   std::string escaped;
-  for (const char byte : text) {
+  for (const char byte : Legible(text)) {
     const bool plain = special.find(byte) == std::string_view::npos;
     escaped += plain ? std::string(1, byte) : fmt::format("%{:02X}", static_cast<int>(byte));
   }
@@ -56,43 +56,42 @@ std::string Annotation(const std::string& file, const std::string& title, const 
 
 }  // namespace
 
-std::string RenderMarkdown(const ReportView& view) {
-  std::string text = fmt::format("## shardcheck {}: {}\n\n{}", view.command,
-                                 EscapeInline(view.verdict), view.counts);
-  text += (view.environment.empty() ? "" : "; " + EscapeInline(view.environment)) + "\n";
-  text += Bullets("Not checked", view.gaps) + Bullets("Notes", view.results);
-  if (!view.checks.empty()) {
+std::string RenderMarkdown(const std::string& command, const RunReport& report) {
+  std::string text = fmt::format("## shardcheck {}: {}\n\n{}", command,
+                                 EscapeInline(report.conclusion().verdict), CountsOf(report));
+  const std::string environment = EnvironmentOf(report);
+  text += (environment.empty() ? "" : "; " + EscapeInline(environment)) + "\n";
+  text += Bullets("Not checked", GapsOf(report)) + Bullets("Notes", report.notes);
+  if (!report.checks.empty()) {
     text += "\n| Subject | Property | Outcome | Ran on | World sizes | Cases | Split |\n";
     text += "|---|---|---|---|---|--:|--:|\n";
   }
-  for (const CheckView& check : view.checks) {
-    std::vector<int> worlds;
-    for (const auto& [world, count] : check.by_world) worlds.push_back(world);
-    text += fmt::format("| {} | {} | {} | {} | {} | {} | {} |\n", EscapeInline(check.subject),
-                        EscapeInline(check.property), check.outcome, EscapeInline(check.backend),
-                        fmt::join(worlds, ", "), check.compared, check.split);
-  }
-  for (size_t i = 0; i < std::min(view.findings.size(), kFindingsShownMax); ++i) {
-    const FindingView& finding = view.findings[i];
-    const bool fails = finding.status == FindingView::Status::kFails;
+  for (const CheckRow& row : RowsOf(report)) {
     text +=
-        fmt::format("\n### {}{}\n\n{}", fails ? "" : "Not failing: ", EscapeInline(finding.title),
-                    Fenced(WholeText(finding)));
+        fmt::format("| {} | {} | {} | {} | {} | {} | {} |\n", EscapeInline(row.subject),
+                    EscapeInline(row.property), row.outcome, EscapeInline(row.backend),
+                    fmt::join(row.worlds, ", "), row.check.cases.compared, row.check.cases.split);
   }
-  if (view.findings.size() > kFindingsShownMax) {
+  for (size_t i = 0; i < std::min(report.findings.size(), kFindingsShownMax); ++i) {
+    const ReportedFinding& finding = report.findings[i];
+    text += fmt::format("\n### {}{}\n\n{}",
+                        finding.fails() ? "" : "Not failing: ", EscapeInline(TitleOf(finding)),
+                        Fenced(WholeText(finding)));
+  }
+  if (report.findings.size() > kFindingsShownMax) {
     text +=
-        fmt::format("\nThe JSON report has {} more.\n", view.findings.size() - kFindingsShownMax);
+        fmt::format("\nThe JSON report has {} more.\n", report.findings.size() - kFindingsShownMax);
   }
-  return text + Bullets("Left out", AllLeftOut(view));
+  return text + Bullets("Left out", AllLeftOut(report));
 }
 
-std::string RenderAnnotations(const ReportView& view) {
+std::string RenderAnnotations(const RunReport& report) {
   std::string text;
-  for (const FindingView& finding : view.findings) {
-    if (finding.status != FindingView::Status::kFails) continue;
-    text += Annotation(finding.file, finding.title, WholeText(finding));
+  for (const ReportedFinding& finding : report.findings) {
+    if (!finding.fails()) continue;
+    text += Annotation(finding.name.file, TitleOf(finding), WholeText(finding));
   }
-  for (const std::string& gap : view.gaps)
+  for (const std::string& gap : GapsOf(report))
     text += Annotation("", "shardcheck could not check", gap);
   return text;
 }

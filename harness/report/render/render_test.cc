@@ -5,16 +5,15 @@
 namespace shardcheck {
 namespace {
 
-ReportView ViewOfMessage(const std::string& text) {
-  const Json finding = {{"kind", "values"}, {"keys", {text}}, {"file", text}, {"message", text}};
-  return ViewReport(
-      "diff",
-      {{"verdict", "disagree"}, {"seconds", 1}, {"findings", {finding}}, {"unchecked", {text}}});
+RunReport ReportOfMessage(const std::string& text) {
+  const ReportedFinding finding = {
+      .name = {.file = text}, .kind = "values", .keys = {text}, .message = text};
+  return {.findings = {finding}, .gaps = {text}};
 }
 
 TEST(Render, MarkupInAMessageStaysText) {
-  const ReportView view = ViewOfMessage("<script>\"&\x1b\xff\xEF\xBF\xBF");
-  for (const std::string& page : {RenderJunit(view), RenderHtml(view)}) {
+  const RunReport report = ReportOfMessage("<script>\"&\x1b\xff\xEF\xBF\xBF");
+  for (const std::string& page : {RenderJunit("diff", report), RenderHtml("diff", report)}) {
     EXPECT_THAT(page, HasSubstr("&lt;script&gt;&quot;&amp;"));
     for (const char* raw : {"<script", "\x1b", "\xff", "\xEF\xBF\xBF"})
       EXPECT_THAT(page, Not(HasSubstr(raw)));
@@ -22,19 +21,20 @@ TEST(Render, MarkupInAMessageStaysText) {
 }
 
 TEST(Render, AMessageCannotLeaveItsFenceOrItsBullet) {
-  const std::string text = RenderMarkdown(ViewOfMessage("```\n[a](b)"));
+  const std::string text = RenderMarkdown("diff", ReportOfMessage("```\n[a](b)"));
   EXPECT_THAT(text, HasSubstr("````text\n```\n[a](b)\n````\n"));
   EXPECT_THAT(text, HasSubstr("- \\`\\`\\` \\[a\\]\\(b\\)\n"));
 }
 
 TEST(Render, AMessageCannotStartAWorkflowCommand) {
-  const std::string text = RenderAnnotations(ViewOfMessage("a,b\n::error::5%"));
+  const std::string text = RenderAnnotations(ReportOfMessage("a,b\n::error::5%"));
   EXPECT_THAT(text, testing::StartsWith("::error file=a%2Cb%0A%3A%3Aerror%3A%3A5%25,title="));
   EXPECT_EQ(std::count(text.begin(), text.end(), '\n'), 2);
 }
 
 TEST(Render, JunitCountsAFindingAsAFailureAndAGapAsAnError) {
-  EXPECT_THAT(RenderJunit(ViewOfMessage("a")), HasSubstr(R"(tests="2" failures="1" errors="1")"));
+  EXPECT_THAT(RenderJunit("diff", ReportOfMessage("a")),
+              HasSubstr(R"(tests="2" failures="1" errors="1")"));
 }
 
 TEST(Render, AHeatMapDrawsABorderOnlyBetweenRanks) {

@@ -1,0 +1,151 @@
+#include "harness/report/results.h"
+
+#include <algorithm>
+#include <array>
+
+#include "harness/core/base/text.h"
+#include "harness/report/heat.h"
+#include "harness/report/report_json.h"
+
+namespace shardcheck {
+namespace {
+
+Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
+  constexpr std::array kBlames = {"unknown", "subject", "pytorch"};
+  const Finding& finding = failure.finding();
+  Json encoded = {{"subject", result.subject},
+                  {"file", result.file.string()},
+                  {"property", result.property},
+                  {"kind", Name(failure.kind())},
+                  {"step", finding.step},
+                  {"keys", finding.keys},
+                  {"ranks", finding.ranks},
+                  {"message", MessageOf(failure)},
+                  {"case", EncodeCase(failure.smallest)},
+                  {"summary", DescribeCase(failure.smallest)},
+                  {"drawn_case", EncodeCase(failure.drawn)},
+                  {"minimal", failure.minimal},
+                  {"hits", failure.hits},
+                  {"fault", kBlames.at(static_cast<size_t>(failure.blame))},
+                  {"passes_with", failure.passes_with},
+                  {"replay", failure.case_file.string()},
+                  {"repro", failure.repro_file.string()}};
+  if (failure.found_after_seconds) {
+    encoded["case"]["features"] = failure.features;
+    encoded.update(
+        {{"found_after", *failure.found_after_seconds}, {"also_with", failure.also_with}});
+  }
+  if (!failure.cause.empty()) encoded["cause"] = failure.cause;
+  if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;
+  if (const std::optional<Json> heat = EncodeHeat(failure)) encoded["heat"] = *heat;
+  if (failure.golden) encoded["golden"] = failure.golden->file.string();
+  if (const std::optional<KnownBug>& bug = failure.known) {
+    encoded.update({{"id", bug->id}, {"title", bug->title}, {"link", bug->link}});
+  }
+  return encoded;
+}
+
+Json EncodeSetbacks(const std::vector<Setback>& setbacks) {
+  Json encoded = Json::array();
+  for (const Setback& setback : setbacks) {
+    encoded.push_back({{"case", EncodeCase(setback.test_case)}, {"message", setback.reason}});
+  }
+  return encoded;
+}
+
+Json EncodePeaks(const PropertyResult& result) {
+  Json encoded = Json::array();
+  for (const auto& [key, peak] : result.peaks) {
+    Json ranks = Json::array();
+    for (const RankMemory& rank : peak.memory.ranks) {
+      ranks.push_back({{"rank", ranks.size()},
+                       {"peak_bytes", rank.peak},
+                       {"shard_bytes", rank.shards},
+                       {"largest_bytes", rank.largest},
+                       {"budget_bytes", rank.budget ? Json(*rank.budget) : Json()}});
+    }
+    encoded.push_back({{"step", peak.memory.step},
+                       {"world", ranks.size()},
+                       {"case", EncodeCase(peak.test_case)},
+                       {"ranks", ranks}});
+  }
+  return encoded;
+}
+
+Json EncodeCheck(const PropertyResult& result, const Json& environment) {
+  return {{"subject", result.subject},
+          {"file", result.file.string()},
+          {"property", result.property},
+          {"torch", environment.value("torch", "")},
+          {"ranks", environment.value("ranks", "")},
+          {"device", environment.value("device", "")},
+          {"seconds", result.seconds},
+          {"cases", EncodeTally(result.tally)},
+          {"not_run", result.not_run},
+          {"broken", EncodeSetbacks(result.broken)},
+          {"inconclusive", EncodeSetbacks(result.inconclusive)},
+          {"memory", EncodePeaks(result)},
+          {"tolerance_used", result.tolerance_used},
+          {"notes", result.notes}};
+}
+
+void AddGaps(const std::vector<PropertyResult>& results, Names& gaps) {
+  // An obstacle already explains why a subject did not run.
+  const bool was_stopped = !gaps.empty();
+  const auto add = [&](const std::string& gap) {
+    if (!Contains(gaps, gap)) gaps.push_back(gap);
+  };
+  for (const PropertyResult& result : results) {
+    const auto ran_the_subject = [&](const PropertyResult& other) {
+      return other.subject == result.subject && other.file == result.file &&
+             (other.tally.compared > 0 || !other.inconclusive.empty() || !other.broken.empty());
+    };
+    if (!result.inconclusive.empty()) {
+      add(fmt::format("{} of {} is inconclusive", result.property, result.subject));
+    } else if (!was_stopped && std::ranges::none_of(results, ran_the_subject)) {
+      add(fmt::format("no case of {} could be run", result.subject));
+    }
+  }
+}
+
+}  // namespace
+
+void AddResults(const std::vector<PropertyResult>& results, RunReport& report) {
+  using enum ReportedFinding::Status;
+  for (const PropertyResult& result : results) {
+    const Json entry = EncodeCheck(result, report.environment);
+    report.checks.emplace_back(DecodeCheck(entry)).stored = entry;
+    report.cases.Add(result.tally);
+  }
+  for (const auto status : {kFound, kKnown}) {
+    for (const PropertyResult& result : results) {
+      for (const Failure& failure : status == kFound ? result.failures : result.known) {
+        const Json entry = EncodeFailure(result, failure);
+        report.findings.emplace_back(DecodeFinding(entry, status)).stored = entry;
+      }
+    }
+  }
+  AddGaps(results, report.gaps);
+}
+
+std::string DescribeCase(const Case& test_case) {
+  Names words = {fmt::format("world={}", test_case.world), DescribeBuilds(test_case)};
+  if (test_case.meta) words.emplace_back("init=meta");
+  if (!test_case.stacks.empty()) words.push_back(DescribeStacks(test_case.stacks));
+  if (test_case.route != kOwn) {
+    words.push_back((FindProperty(test_case.property).loads ? "load=" : "save=") + test_case.route);
+  }
+  if (!test_case.strict && test_case.route != kOwn) words.emplace_back("strict=False");
+  if (test_case.property == "refusal" && !IsOn(test_case, "damage"))
+    words.push_back("damage=" + Chosen(test_case, "damage"));
+  for (const auto& [name, value] : test_case.options) words.push_back(name + "=" + value);
+  return Join(words, " ");
+}
+
+std::string MessageOf(const Failure& failure) {
+  const std::string& message = failure.finding().message;
+  if (failure.flaky) return "the same case passes in some fresh worlds, and in others: " + message;
+  return failure.cause.empty() ? message : message + "\ncause: " + failure.cause;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <limits>
+
+#include "harness/run/commands.h"
+#include "harness/run/session.h"
+#include "harness/search/draw.h"
+
+namespace shardcheck {
+namespace {
+
+// What a target that is only named gets for its cases, since nobody chose sizes that are quick.
+constexpr Seconds kNamedTargetTime{28};
+
+// `share` is the part of the target's time that is this job's.
+SearchBudget BudgetFor(const Session& session, const Target& target, const Subject& subject,
+                       Seconds share) {
+  constexpr int kRealCasesPerWorld = 2;
+  const Request& request = session.request();
+  constexpr Seconds kShrinkMin{10};
+  // A model on fake ranks may be of any size, so its cases may take any time.
+  constexpr Seconds kFakeDefault{5};
+  SearchBudget budget;
+  if (request.time_seconds) {
+    budget.cases = std::numeric_limits<int>::max();
+    budget.duration = share;
+    budget.shrink.duration_max = std::clamp(share, kShrinkMin, budget.shrink.duration_max);
+  } else if (subject.has_weights && request.ranks != "fake") {
+    budget.cases = kRealCasesPerWorld * static_cast<int>(session.worlds().size());
+  } else if (target.named && !request.cases) {
+    budget.duration = share;
+    budget.shrink.duration_max = kShrinkMin;
+  } else if (request.ranks == "fake" && !request.cases) {
+    budget.duration = kFakeDefault;
+  }
+  budget.cases = request.cases.value_or(budget.cases);
+  return budget;
+}
+
+// Whether any of the first few models that the domain draws has something for its property.
+bool HasSomethingToCheck(Trial& trial, const Domain& domain) {
+  constexpr uint64_t kModelsTried = 6;
+  for (uint64_t seed = 0; domain.property().suits != nullptr && seed < kModelsTried; ++seed) {
+    const auto model = trial.Inventoried(DrawCase(domain, seed).model);
+    if (model != nullptr && domain.property().suits(*model)) return true;
+  }
+  return domain.property().suits == nullptr;
+}
+
+// A property of the subject that has failed, and that `property` would only fail after.
+std::optional<std::string> FailedFoundation(const Job& job, const Subject& subject,
+                                            const Property& property) {
+  for (const PropertyResult& result : job.results) {
+    const bool failed = !result.failures.empty() || !result.inconclusive.empty();
+    if (failed && result.subject == subject.name && result.file == subject.file &&
+        Contains(property.builds_on, result.property)) {
+      return result.property;
+    }
+  }
+  return std::nullopt;
+}
+
+// Whether a property that the user did not name is checked.
+bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
+  const Property& property = domain.property();
+  if (session.request().ranks == "fake" && !property.basic) return false;
+  if (domain.subject().has_weights && !domain.subject().properties &&
+      session.request().ranks != "fake" &&
+      !Contains({"load", "resize", "save", "output"}, property.name)) {
+    if (property.suits == nullptr) {
+      session.job().report.skipped.push_back(
+          fmt::format("{} of {}: with real weights, it runs only if --property names it",
+                      property.name, domain.subject().name));
+      session.terminal().Print(RenderLines({{"not run", session.job().report.skipped.back()}}));
+    }
+    return false;
+  }
+  if (const auto failed = FailedFoundation(session.job(), domain.subject(), property)) {
+    const std::string reason = fmt::format("{} of {}: it builds on {}, which did not pass",
+                                           property.name, domain.subject().name, *failed);
+    session.job().report.skipped.push_back(reason);
+    session.terminal().Print(RenderLines({{"not run", reason}}));
+    return false;
+  }
+  return HasSomethingToCheck(trial, domain);
+}
+
+// Checks a file's subjects. Returns how long that took.
+Seconds RunTarget(Session& session, const Target& target,
+                  const std::vector<const Property*>& properties, const SavedFailures& saved,
+                  Seconds time) {
+  const OpenTarget open = session.Open(target);
+  const Clock::time_point start = Clock::now();
+  const bool asked = !session.request().properties.empty();
+  int jobs_left = 0;
+  for (const Subject& subject : open.subjects) {
+    for (const Property* property : properties) jobs_left += property->AppliesTo(subject) ? 1 : 0;
+  }
+  for (const Property* property : jobs_left == 0 ? properties : std::vector<const Property*>()) {
+    const std::string needs = property->needs.empty() ? "a subject that lists it" : property->needs;
+    session.terminal().Print(
+        RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name, needs,
+                                             target.file.string())}}));
+  }
+  for (const Subject& subject : open.subjects) {
+    Trial trial(*open.pool, subject, session.tolerances());
+    for (const Property* property : properties) {
+      if (!property->AppliesTo(subject)) continue;
+      const SearchBudget budget =
+          BudgetFor(session, target, subject, (time - Since(start)) / jobs_left--);
+      const Domain domain(subject, *property, session.worlds(), asked);
+      if (!asked && !RunsByDefault(session, trial, domain)) continue;
+      const auto explore = [&](Search& search) {
+        ReplaySavedFailures(saved, session, domain, search);
+        search.Explore(domain, SeedFor(session.request(), subject, *property), budget);
+      };
+      if (!session.Check(subject, trial, property->name, explore)) break;
+    }
+  }
+  return Since(start);
+}
+
+}  // namespace
+
+void RunSubjects(const Request& request, Terminal& terminal, Job& job) {
+  const std::vector<const Property*> properties = PropertiesOf(request);
+  const std::vector<Target> targets = TargetsOf(request);
+  Session session(request, terminal, job);
+  const SavedFailures saved = ReadSavedFailures(request);
+  Seconds time_left(request.time_seconds.value_or(0));
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const Seconds time = request.time_seconds ? time_left / (targets.size() - i) : kNamedTargetTime;
+    time_left -= RunTarget(session, targets[i], properties, saved, time);
+  }
+  session.Finish();
+}
+
+}  // namespace shardcheck
