@@ -10,36 +10,39 @@
 namespace shardcheck {
 namespace {
 
-constexpr const char* kCallersDict = "the caller's dict";
+const Option kSettings = {"settings", {"default", "unusual"}};
 
 // Something that a step must leave as it is, and the step that reports it.
 struct Watched {
   std::string what;
-  std::string observer;
+  Code code;
+  Op observer;
 };
 
-void ExpectUnchanged(Plan& plan, const std::string& report, const std::string& step,
-                     const std::string& what) {
+void ExpectUnchanged(Plan& plan, const std::string& report, const Step& step,
+                     const std::string& what, Code code) {
   plan.checks.push_back({.form = Check::Form::kUnchanged,
-                         .report = report,
-                         .expected = report + " before",
-                         .step = step,
+                         .actual = {report},
+                         .expected = {report + " before"},
+                         .step = Label(step),
                          .what = what,
-                         .kind = Kind::kLeak});
+                         .code = code});
 }
 
 void AddWatched(Plan& plan, const Step& step, const std::vector<Watched>& watched) {
   const auto observe = [&](const Watched& one, const char* suffix) {
-    std::string name = fmt::format("{} at {}{}", one.what, step.name, suffix);
-    plan.sharded.push_back(one.observer == "observe" ? ObserveStep(name, true)
-                                                     : ReportStep(one.observer, name));
+    std::string name = fmt::format("{} at {}{}", one.what, Label(step), suffix);
+    plan.ranks().push_back(one.observer == Op::kObserve ? ObserveStep(name, true)
+                                                        : ReportStep(one.observer, name));
     return name;
   };
   for (const Watched& one : watched) observe(one, " before");
-  plan.sharded.push_back(step);
+  plan.ranks().push_back(step);
   if (step.arguments.contains("watch"))
-    ExpectUnchanged(plan, step.arguments["watch"], step.name, kCallersDict);
-  for (const Watched& one : watched) ExpectUnchanged(plan, observe(one, ""), step.name, one.what);
+    ExpectUnchanged(plan, step.arguments["watch"], step, "the caller's dict",
+                    Code::kArgumentChanged);
+  for (const Watched& one : watched)
+    ExpectUnchanged(plan, observe(one, ""), step, one.what, one.code);
 }
 
 void AddOptimizerCalls(const Setting& setting, Plan& plan, std::vector<Watched> watched) {
@@ -50,11 +53,11 @@ void AddOptimizerCalls(const Setting& setting, Plan& plan, std::vector<Watched> 
   const std::string save = own_save                           ? std::string(kOwn)
                            : own_load || route == "broadcast" ? "full"
                                                               : built_in;
-  AddWatched(plan, {"save_optimizer", {{"route", save}, {"flags", Json::object()}}}, watched);
+  AddWatched(plan, {Op::kSaveOptimizer, {{"route", save}, {"flags", Json::object()}}}, watched);
   if (own_save && !own_load) return;
   watched.pop_back();
   AddWatched(plan,
-             {"load_optimizer",
+             {Op::kLoadOptimizer,
               {{"route", own_load ? std::string(kOwn) : built_in},
                {"flags", Json::object()},
                {"watch", "optimizer dict"}}},
@@ -63,45 +66,39 @@ void AddOptimizerCalls(const Setting& setting, Plan& plan, std::vector<Watched> 
 
 Plan PlanLeaks(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Plan plan{.sharded = FilledSteps(setting, kShardedReport, KeepObjectsSteps(setting)),
-            .source = setting.Source(setting.model.state)};
-  const Watched settings = {"the process", "observe:settings"};
-  std::vector<Watched> watched = {
-      settings, {"the model", "observe"}, {"the model's modes", "observe:modes"}};
-  const bool trains = IsOn(test_case, "with_optimizer");
+  Plan plan(setting, {}, FilledSteps(setting, kShardedReport, KeepObjectsSteps(setting)),
+            setting.Source(setting.model.state));
+  const Watched settings = {"the process", Code::kSettingChanged, Op::kObserveSettings};
+  std::vector<Watched> watched = {settings,
+                                  {"the model", Code::kModelChanged, Op::kObserve},
+                                  {"the model's modes", Code::kModelChanged, Op::kObserveModes}};
+  const bool trains = kWithOptimizer.IsOn(test_case);
   if (trains) {
-    Append(plan.sharded, TrainedOptimizerSteps(setting));
-    watched.push_back({"the optimizer", "observe:optimizer"});
+    Append(plan.ranks(), TrainedOptimizerSteps(setting));
+    watched.push_back({"the optimizer", Code::kOptimizerChanged, Op::kObserveOptimizer});
   }
-  if (IsOn(test_case, "settings")) {
+  if (kSettings.IsOn(test_case)) {
     const std::string& dtype = test_case.model.dtype;
-    plan.sharded.push_back({"prepare:unsettle", {{"dtype", dtype.empty() ? "float32" : dtype}}});
+    plan.ranks().push_back({Op::kPrepareUnsettle, {{"dtype", dtype.empty() ? "float32" : dtype}}});
   }
   AddWatched(plan, SaveStep(PairedSaveRoute(setting), false), watched);
   if (trains) AddOptimizerCalls(setting, plan, watched);
   Step load = LoadStep(test_case);
   load.arguments["watch"] = "model dict";
   AddWatched(plan, load, {settings});
-  plan.sharded.push_back({"prepare:settle"});
+  plan.ranks().push_back({Op::kPrepareSettle});
   // PyTorch's own loads change their dict. That must not hide what else a subject's does.
-  const auto dicts =
-      std::stable_partition(plan.checks.begin(), plan.checks.end(),
-                            [](const Check& check) { return check.what != kCallersDict; });
+  const auto dicts = std::stable_partition(
+      plan.checks.begin(), plan.checks.end(),
+      [](const Check& check) { return check.code != Code::kArgumentChanged; });
   std::reverse(dicts, plan.checks.end());
   return plan;
 }
 
-PropertyOptions LeaksOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
-  const auto trains = [](const Case& test_case) { return IsOn(test_case, "with_optimizer"); };
-  Option with_optimizer = MakeOption("with_optimizer");
-  with_optimizer.even = true;
-  PropertyOptions options = {with_optimizer, MakeOption("settings")};
-  for (const Option& option :
-       HuntOptions(subject, {MakeOption("updates", trains), MakeOption("optimizer", trains),
-                             MakeOption("scheduler", trains)})) {
-    options.push_back(option);
-  }
-  return options;
+PropertyOptions LeaksOptions(const Subject& /*subject*/, const std::vector<int>& /*worlds*/) {
+  const auto trains = [](const Case& test_case) { return kWithOptimizer.IsOn(test_case); };
+  return PropertyOptions{kWithOptimizer.Evenly(), kSettings} +
+         RareOptions({kUpdates.When(trains), kOptimizerKind.When(trains), kScheduler.When(trains)});
 }
 
 std::optional<std::string> LeaksRule(const Setting& setting) {
@@ -110,15 +107,15 @@ std::optional<std::string> LeaksRule(const Setting& setting) {
     return "PyTorch's routes neither scatter nor gather quantised tensors; give the subject load= "
            "and save=";
   }
-  return IsOn(setting.test_case, "with_optimizer") ? OptimizerRule(setting) : std::nullopt;
+  return kWithOptimizer.IsOn(setting.test_case) ? OptimizerRule(setting) : std::nullopt;
 }
 
 }  // namespace
 
 Property LeaksProperty() {
   return {.name = "leaks",
-          .builds_on = {"load", "save"},
           .needs = "a Python model",
+          .builds_on = {"load", "save"},
           .plan = PlanLeaks,
           .options = LeaksOptions,
           .rule = LeaksRule,

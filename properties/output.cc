@@ -50,13 +50,13 @@ Steps LoadAfterHistory(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Step load = LoadStep(test_case);
   Steps steps;
-  if (IsOn(test_case, "fsdp1_state")) {
+  if (kFsdp1State.IsOn(test_case)) {
     // Only FSDP1 itself can write its other kinds of state dict.
-    const Json type = {{"fsdp1_type", Chosen(test_case, "fsdp1_state")}};
-    steps = {std::exchange(load, {"load:rank_file", type}), {"save:rank_file", type}};
+    const Json type = {{"fsdp1_type", kFsdp1State.In(test_case)}};
+    steps = {std::exchange(load, {Op::kLoadRankFile, type}), {Op::kSaveRankFile, type}};
   }
   // A pass may not survive poisoned buffers, and a new model's weights are not the source's anyway.
-  if (!steps.empty() || !IsOn(test_case, "history")) steps.push_back(PoisonStep(true));
+  if (!steps.empty() || !kHistory.IsOn(test_case)) steps.push_back(PoisonStep(true));
   Append(steps, HistorySteps(setting, true));
   steps.push_back(load);
   return steps;
@@ -65,25 +65,23 @@ Steps LoadAfterHistory(const Setting& setting) {
 Plan PlanOutput(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Names kept = setting.model.ObjectKeys();
-  Plan plan{.source = TameSource(setting, kept), .refusable = "outputs"};
-  const Step keep = {"keep_objects", {{"keys", kept}}};
+  Plan plan(setting, {}, {}, TameSource(setting, kept));
+  plan.refusable = "outputs";
+  const Step keep = {Op::kKeepObjects, {{"keys", kept}}};
   const auto run_on_one_device = [&](const Build& build, const char* name) {
-    Append(plan.reference, BuildSteps(build, false, false));
-    Append(plan.reference,
-           {keep, {"load", {{"route", ReferenceRoute(setting)}}}, ReportStep("outputs", name)});
+    Append(plan.reference(), BuildSteps(build, false, false));
+    Append(
+        plan.reference(),
+        {keep, {Op::kLoad, {{"route", ReferenceRoute(setting)}}}, ReportStep(Op::kOutputs, name)});
   };
-  Check check = {.report = kOutputs,
-                 .expected = kOutputs,
-                 .step = "outputs",
-                 .what = kOutputs,
-                 .precision = Check::Precision::kOutput};
+  Check check = Check::Of(kOutputs, "outputs", Check::Precision::kOutput);
   plan.checks = {check};
   if (const Build first = FirstRun(setting); first != test_case.model) {
-    plan.reference = {
-        {"declare", {{"params", test_case.model.params}, {"saved_params", first.params}}}};
+    plan.reference() = {
+        {Op::kDeclare, {{"params", test_case.model.params}, {"saved_params", first.params}}}};
     run_on_one_device(first, kFirstRun);
-    check.form = Check::Form::kTwoRuns;
-    check.expected = kFirstRun;
+    check.actual.stage = kReferenceStage;
+    check.expected.report = kFirstRun;
     check.step = kSingleDeviceStep;
     check.what = "outputs, against those with each invariant parameter at its first value";
     plan.checks.insert(plan.checks.begin(), check);
@@ -91,25 +89,28 @@ Plan PlanOutput(const Setting& setting) {
   run_on_one_device(test_case.model, kOutputs);
 
   if (test_case.meta && !kept.empty()) {
-    plan.sharded = BuildSteps(test_case.model, false, false);
-    plan.sharded.push_back(keep);
+    plan.ranks() = BuildSteps(test_case.model, false, false);
+    plan.ranks().push_back(keep);
   }
-  const bool materialize = test_case.route != kOwn || IsOn(test_case, "history");
-  Append(plan.sharded, ShardSteps(setting, materialize, test_case.meta ? Steps() : Steps{keep}));
-  plan.sharded.push_back(ObserveStep(kShardedReport, false));
-  Append(plan.sharded, LoadAfterHistory(setting));
-  plan.sharded.push_back(ReportStep("outputs", kOutputs));
-  plan.keeps_files = IsOn(test_case, "fsdp1_state");
+  const bool materialize = test_case.route != kOwn || kHistory.IsOn(test_case);
+  Append(plan.ranks(), ShardSteps(setting, materialize, test_case.meta ? Steps() : Steps{keep}));
+  plan.ranks().push_back(ObserveStep(kShardedReport, false));
+  Append(plan.ranks(), LoadAfterHistory(setting));
+  plan.ranks().push_back(ReportStep(Op::kOutputs, kOutputs));
+  plan.keeps_files = kFsdp1State.IsOn(test_case);
   return plan;
 }
 
-PropertyOptions OutputOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
-  Option history = MakeOption("history", [](const Case& test_case) { return !test_case.meta; });
-  history.values = {"none", "forward", "inference", "backward"};
-  history.even = true;
-  Option fsdp1_state = MakeOption("fsdp1_state", UsesFsdp1);
-  fsdp1_state.even = true;
-  return HuntOptions(subject, {history, fsdp1_state});
+PropertyOptions OutputOptions(const Subject& /*subject*/, const std::vector<int>& /*worlds*/) {
+  const auto eager = [](const Case& test_case) { return !test_case.meta; };
+  return RareOptions(
+      {kHistory.When(eager).Without({"freeze"}).Evenly(), kFsdp1State.When(UsesFsdp1)});
+}
+
+// A plain model has no forward pass, so it can stand in only for the load.
+bool OutputControl(const Accusation& failed, Case& control) {
+  control.property = "load";
+  return failed.finding.step != "outputs" && !kHistory.IsOn(failed.test_case);
 }
 
 }  // namespace
@@ -117,13 +118,17 @@ PropertyOptions OutputOptions(const Subject& subject, const std::vector<int>& /*
 Property OutputProperty() {
   return {
       .name = "output",
+      .needs = "a subject with outputs=",
       .builds_on = {"load"},
       .result = kOutputs,
-      .needs = "a subject with outputs=",
+      .runs_forward = true,
+      .with_real_weights = true,
+      .moves_model = true,
       .plan = PlanOutput,
+      .options = OutputOptions,
       .routes =
           [](const Subject& subject) { return subject.Has("outputs") ? subject.loads : Names(); },
-      .options = OutputOptions};
+      .control = OutputControl};
 }
 
 }  // namespace shardcheck

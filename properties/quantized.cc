@@ -8,6 +8,7 @@ namespace shardcheck {
 namespace {
 
 constexpr const char* kAdapters = "saved adapters";
+const Option kPart = {"part", {"whole", "adapters"}, true};
 
 Names AdapterKeys(const Inventory& model) {
   Names keys;
@@ -27,38 +28,37 @@ void LoadInTwoParts(const Setting& setting, Plan& plan) {
   }
   for (const Names& keys : {base, adapters}) {
     const auto load = [&](const std::string& route) -> Step {
-      return {"load", {{"route", route}, {"strict", false}, {"keys", keys}}};
+      return {Op::kLoad, {{"route", route}, {"strict", false}, {"keys", keys}}};
     };
-    plan.reference.push_back(load("plain"));
-    plan.sharded.push_back(load(setting.test_case.route));
+    plan.reference().push_back(load("plain"));
+    plan.ranks().push_back(load(setting.test_case.route));
   }
 }
 
 Plan PlanQuantized(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Plan plan = LoadProperty().plan(setting);
-  if (IsOn(test_case, "part")) {
+  Plan plan = PlanLoadSteps(setting);
+  plan.checks = {LoadedCheck()};
+  if (kPart.IsOn(test_case)) {
     // The last two steps are the load and its report.
-    for (Steps* steps : {&plan.reference, &plan.sharded}) steps->resize(steps->size() - 2);
+    for (Stage& stage : plan.stages) stage.steps.resize(stage.steps.size() - 2);
     LoadInTwoParts(setting, plan);
     plan.AddToBoth({ObserveStep(kLoadedReport, true)});
   }
   const std::string route = PairedSaveRoute(setting);
   const bool gathers = route == kOwn || !setting.model.HasQuantized() || setting.control;
   const auto add_save = [&](const std::string& by, const char* name) {
-    plan.reference.push_back(SaveStep("plain", true, name));
-    plan.sharded.push_back(SaveStep(by, true, name));
-    plan.checks.push_back({.report = name,
-                           .expected = name,
-                           .step = "save",
-                           .what = by == "adapters" ? name : "saved state",
-                           .whole = SavesWhole(by),
-                           .precision = Check::Precision::kExact});
+    plan.reference().push_back(SaveStep("plain", true, name));
+    plan.ranks().push_back(SaveStep(by, true, name));
+    Check& check =
+        plan.checks.emplace_back(by == "adapters" ? Check::Of(name, "save") : SavedCheck(by));
+    check.whole = SavesWhole(by);
+    check.precision = Check::Precision::kExact;
   };
   add_save(gathers ? route : "state_dict", kSavedReport);
   if (!setting.Uses("save_adapters")) return plan;
   add_save("adapters", kAdapters);
-  Json& kept = plan.reference.back().arguments["keys"] = Json::object();
+  Json& kept = plan.reference().back().arguments["keys"] = Json::object();
   for (const std::string& key : AdapterKeys(setting.model)) kept[key] = key;
   return plan;
 }
@@ -66,13 +66,11 @@ Plan PlanQuantized(const Setting& setting) {
 PropertyOptions QuantizedOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
   // Only a lenient load takes a part of the state.
   const bool lenient = subject.strict == false && !subject.own_reference;
-  Option part = MakeOption("part", [lenient](const Case& c) { return c.route != kOwn || lenient; });
-  part.even = true;
-  return {part};
+  return {kPart.When([lenient](const Case& c) { return c.route != kOwn || lenient; })};
 }
 
 std::optional<std::string> AdaptersRule(const Setting& setting) {
-  if (IsOn(setting.test_case, "part") &&
+  if (kPart.IsOn(setting.test_case) &&
       (AdapterKeys(setting.model).empty() || setting.model.FrozenKeys().empty())) {
     return "the model has no trained adapters beside frozen weights";
   }

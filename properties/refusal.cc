@@ -11,10 +11,17 @@ namespace {
 
 constexpr const char* kMisfits = "keys that did not fit";
 
-bool DamagesFile(const Case& test_case) { return Chosen(test_case, "damage").ends_with("_file"); }
+const Option kDamage = {
+    .name = "damage",
+    .values = {"missing", "extra", "longer", "shorter", "extra_dimension", "cut_file", "lost_file"},
+    .even = true,
+    .always_named = true};
+const Option kEntry = {"entry", {"first", "last", "buffer", "any"}, true};
+
+bool DamagesFile(const Case& test_case) { return kDamage.In(test_case).ends_with("_file"); }
 
 bool DamagesShape(const Case& test_case) {
-  return Contains({"longer", "shorter", "extra_dimension"}, Chosen(test_case, "damage"));
+  return Contains({"longer", "shorter", "extra_dimension"}, kDamage.In(test_case));
 }
 
 // A subject's own load that does not say how strict it is may take a wrong key either way.
@@ -30,13 +37,13 @@ const Holding* Victim(const Setting& setting) {
   std::vector<const Holding*> entries;
   for (size_t i = 0; i < ties.size(); ++i) {
     const Holding& entry = state.holdings()[i];
-    const int64_t rows_min = Chosen(setting.test_case, "damage") == "shorter" ? 2 : 1;
+    const int64_t rows_min = kDamage.In(setting.test_case) == "shorter" ? 2 : 1;
     const bool fits =
         entry.role != Role::kObject && !entry.shape.empty() && entry.shape[0] >= rows_min;
     if (fits && std::count(ties.begin(), ties.end(), ties[i]) == 1) entries.push_back(&entry);
   }
   if (entries.empty()) return nullptr;
-  const std::string& which = Chosen(setting.test_case, "entry");
+  const std::string& which = kEntry.In(setting.test_case);
   if (which == "any") return entries[setting.test_case.data_seed % entries.size()];
   for (const Holding* entry : which == "buffer" ? entries : std::vector<const Holding*>()) {
     const Holding* live = setting.model.live.Find(entry->key);
@@ -47,7 +54,7 @@ const Holding* Victim(const Setting& setting) {
 
 State DamagedSource(const Setting& setting) {
   State source = setting.Source(setting.model.state);
-  const std::string& damage = Chosen(setting.test_case, "damage");
+  const std::string& damage = kDamage.In(setting.test_case);
   const Holding& victim = *Victim(setting);
   const auto entry = std::find_if(source.begin(), source.end(),
                                   [&](const NamedTensor& e) { return e.key == victim.key; });
@@ -66,63 +73,61 @@ State DamagedSource(const Setting& setting) {
 }
 
 Steps FileLoadSteps(const Case& test_case) {
-  return {
-      {"prepare:files", {{"damage", DamagesFile(test_case) ? Chosen(test_case, "damage") : ""}}},
-      {"load:dcp", {{"form", "dcp"}, {"extras", Json::object()}}}};
+  return {{Op::kPrepareFiles, {{"damage", DamagesFile(test_case) ? kDamage.In(test_case) : ""}}},
+          {Op::kLoadDcp, {{"form", "dcp"}, {"extras", Json::object()}}}};
 }
 
 Plan PlanRefusal(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Plan plan{BuildSteps(test_case.model, false, setting.control),
+  Plan plan(setting, BuildSteps(test_case.model, false, setting.control),
             ShardSteps(setting, test_case.route != kOwn, KeepObjectsSteps(setting)),
-            DamagedSource(setting)};
+            DamagedSource(setting));
   plan.expects_refusal = true;
-  Append(plan.sharded, {ObserveStep(kShardedReport, false), PoisonStep(true)});
+  Append(plan.ranks(), {ObserveStep(kShardedReport, false), PoisonStep(true)});
   if (MayBeLenient(setting)) {
-    plan.sharded.push_back(LoadStep(test_case));
+    plan.ranks().push_back(LoadStep(test_case));
     plan.may_refuse = "load";
     plan.note_if_accepted =
         fmt::format("the subject's load accepts {} key; with strict=True that is a finding",
-                    Chosen(test_case, "damage") == "extra" ? "an extra" : "a missing");
+                    kDamage.In(test_case) == "extra" ? "an extra" : "a missing");
     return plan;
   }
-  Append(plan.reference, KeepObjectsSteps(setting));
-  plan.reference.push_back(PoisonStep(false));
+  Append(plan.reference(), KeepObjectsSteps(setting));
+  plan.reference().push_back(PoisonStep(false));
   Step plain = {
-      "load",
+      Op::kLoad,
       {{"route", ReferenceRoute(setting)}, {"strict", test_case.strict}, {"name", kMisfits}}};
   Step load = LoadStep(test_case);
   load.arguments["name"] = kMisfits;
-  Append(plan.reference, DamagesFile(test_case) ? FileLoadSteps(test_case) : Steps{plain});
-  Append(plan.sharded, IsOn(test_case, "via") ? FileLoadSteps(test_case) : Steps{load});
+  Append(plan.reference(), DamagesFile(test_case) ? FileLoadSteps(test_case) : Steps{plain});
+  Append(plan.ranks(), kVia.IsOn(test_case) ? FileLoadSteps(test_case) : Steps{load});
   plan.AddToBoth({ObserveStep(kLoadedReport, true)});
-  plan.checks = {LoadedCheck(),
-                 {.report = kMisfits,
-                  .expected = kMisfits,
-                  .step = "load",
-                  .what = kMisfits,
-                  .kind = Kind::kKeys}};
+  plan.checks = {LoadedCheck()};
+  if (!kVia.IsOn(test_case))
+    plan.checks.emplace_back(Check::Of(kMisfits, "load")).code = Code::kMisfitsMisreported;
   return plan;
 }
 
 PropertyOptions RefusalOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
-  Option via = MakeOption("via", [](const Case& c) { return c.route == "sharded" && c.strict; });
-  Option damage = MakeOption("damage");
-  if (!Contains(subject.loads, "sharded"))
-    std::erase_if(damage.values, [](const std::string& v) { return v.ends_with("_file"); });
-  Option entry = MakeOption("entry");
-  via.even = damage.even = entry.even = true;
-  PropertyOptions options = HuntOptions(subject);
-  options.insert(options.end(), {via, damage, entry});
-  return options;
+  const auto through_files = [](const Case& c) { return c.route == "sharded" && c.strict; };
+  const bool has_files = Contains(subject.loads, "sharded");
+  return RareOptions() +
+         PropertyOptions{kVia.When(through_files).Evenly(),
+                         has_files ? kDamage : kDamage.Without({"cut_file", "lost_file"}), kEntry};
+}
+
+// Strictness is what is checked, so a load whose options were not seen keeps the case's.
+bool RefusalControl(const Accusation& failed, Case& control) {
+  if (!failed.seen) control.strict = failed.test_case.strict;
+  return true;
 }
 
 std::optional<std::string> RefusalRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  const bool files = IsOn(test_case, "via");
+  const bool files = kVia.IsOn(test_case);
   if (Victim(setting) == nullptr) return "the model has no untied tensor to damage in that way";
   if (DamagesFile(test_case) && !files) return "only a load from files can meet a damaged one";
-  if (files && Chosen(test_case, "damage") == "extra") {
+  if (files && kDamage.In(test_case) == "extra") {
     return "Distributed Checkpoint reads only the keys that it is asked for";
   }
   if (DamagesShape(test_case) && MayBeLenient(setting)) {
@@ -144,12 +149,14 @@ std::optional<std::string> RefusalRule(const Setting& setting) {
 
 Property RefusalProperty() {
   return {.name = "refusal",
-          .draws_lenient = true,
-          .builds_on = {"load"},
           .needs = "a Python model",
+          .builds_on = {"load"},
+          .draws_lenient = true,
+          .strict_on_request = true,
           .plan = PlanRefusal,
           .options = RefusalOptions,
-          .rule = RefusalRule};
+          .rule = RefusalRule,
+          .control = RefusalControl};
 }
 
 }  // namespace shardcheck

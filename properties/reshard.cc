@@ -1,7 +1,5 @@
 // reshard: files that one world saves hold one device's state, and restore it in another world.
 
-#include "properties/reshard.h"
-
 #include "harness/core/tensor/values.h"
 #include "properties/plan/steps.h"
 #include "properties/plan/training.h"
@@ -16,8 +14,43 @@ constexpr const char* kExtraState = "extra state";
 constexpr const char* kResumed = "restored optimizer";
 constexpr const char* kRestoredEarly = "restored before sharding";
 
+constexpr const char* kSavingStage = "saving";
+
+Names SameOr(Names values) {
+  values.insert(values.begin(), "same");
+  return values;
+}
+
+Names WorldsUpTo(int most) {
+  Names worlds;
+  for (int world = 1; world <= most; ++world) worlds.push_back(std::to_string(world));
+  return worlds;
+}
+
+const Option kSavedWorld = {.name = "saved_world",
+                            .values = SameOr(WorldsUpTo(kWorldMax)),
+                            .even = true,
+                            .same_as = [](const Case& c) { return std::to_string(c.world); }};
+const Option kSavedShard = {.name = "saved_shard",
+                            .values = SameOr(ShardingRecipes()),
+                            .same_as = [](const Case& c) { return c.shard; }};
+const Option kSavedWrappers = {"saved_wrappers", {"same", "none"}};
+const Option kRestore = {"restore", {"after_sharding", "before_sharding", "one_device"}};
+const Option kFormat = {"format", {"dcp", "dcp_async", "safetensors"}};
+const Option kExtraValues = {"extras", {"none", "flat", "nested"}};
+
+Case SavedFrom(const Case& test_case) {
+  Case from = test_case;
+  if (kSavedWorld.IsOn(test_case)) from.world = std::stoi(kSavedWorld.In(test_case));
+  if (kSavedShard.IsOn(test_case)) from.shard = kSavedShard.In(test_case);
+  if (kSavedShard.IsOn(test_case) || kSavedWrappers.IsOn(test_case)) {
+    from.stacks = {{"", ParseStack(from.shard)}};
+  }
+  return from;
+}
+
 Json ExtrasOf(const Case& test_case) {
-  const std::string& kind = Chosen(test_case, "extras");
+  const std::string& kind = kExtraValues.In(test_case);
   const Json values = {
       {"epoch", 9}, {"name", "run"}, {"best", 0.25}, {"seen", {3, 1, 2}}, {"done", true}};
   return kind == "none"   ? Json::object()
@@ -28,74 +61,73 @@ Json ExtrasOf(const Case& test_case) {
 Step SaveFilesStep(const Setting& setting) {
   const Case& test_case = setting.test_case;
   if (test_case.route == kOwn && setting.Uses("write"))
-    return {"save:own_files", {{"hook", "write"}}};
+    return {Op::kSaveOwnFiles, {{"hook", "write"}}};
   if (test_case.route == "state_dict")
-    return {"save:rank_file", {{"fsdp1_type", Chosen(test_case, "fsdp1_state")}}};
+    return {Op::kSaveRankFile, {{"fsdp1_type", kFsdp1State.In(test_case)}}};
   if (test_case.route == "sharded") {
-    return {"save:dcp",
-            {{"form", Chosen(test_case, "format")},
+    return {Op::kSaveDcp,
+            {{"form", kFormat.In(test_case)},
              {"extras", ExtrasOf(test_case)},
              {"poison", kRankPoison}}};
   }
   const std::string route = PairedSaveRoute(setting);
-  return {"save:file", {{"route", SavesWhole(route) ? route : "full"}}};
+  return {Op::kSaveFile, {{"route", SavesWhole(route) ? route : "full"}}};
 }
 
 Step LoadFilesStep(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  const bool plain = IsOn(test_case, "restore");
+  const bool plain = kRestore.IsOn(test_case);
   if (test_case.route == kOwn && setting.Uses("write"))
-    return {"load:own_files", {{"hook", plain ? "read_plain" : "read"}}};
+    return {Op::kLoadOwnFiles, {{"hook", plain ? "read_plain" : "read"}}};
   if (test_case.route == "state_dict")
-    return {"load:rank_file", {{"fsdp1_type", Chosen(test_case, "fsdp1_state")}}};
+    return {Op::kLoadRankFile, {{"fsdp1_type", kFsdp1State.In(test_case)}}};
   if (test_case.route == "sharded") {
-    return {"load:dcp",
-            {{"form", Chosen(test_case, "format")},
-             {"extras", ExtrasOf(test_case)},
-             {"name", kExtras}}};
+    return {Op::kLoadDcp,
+            {{"form", kFormat.In(test_case)}, {"extras", ExtrasOf(test_case)}, {"name", kExtras}}};
   }
-  return {"load:file", {{"route", plain ? ReferenceRoute(setting) : test_case.route}}};
+  return {Op::kLoadFile, {{"route", plain ? ReferenceRoute(setting) : test_case.route}}};
 }
 
 // Updates change the model, so it is filled again before it is saved.
 Steps BeforeSaving(const Setting& setting) {
-  if (!IsOn(setting.test_case, "with_optimizer")) return {};
+  if (!kWithOptimizer.IsOn(setting.test_case)) return {};
   Steps steps = TrainedOptimizerSteps(setting);
-  steps.push_back({"fill"});
+  steps.push_back({Op::kFill});
   return steps;
 }
 
 Steps ReferenceRoundTrip(const Setting& setting) {
   Steps steps = FilledReferenceSteps(setting, kFilledReport);
   Append(steps, BeforeSaving(setting));
-  if (IsOn(setting.test_case, "with_optimizer"))
-    steps.push_back(ReportStep("observe:optimizer", kResumed));
-  Append(steps, {SaveStep("plain", true),
-                 {"prepare:copy_saved"},
-                 {"prepare:watch"},
-                 PoisonStep(false),
-                 {"load", {{"route", ReferenceRoute(setting)}, {"saved", true}}},
-                 ReportStep("observe:extra_state", kExtraState),
-                 ObserveStep(kLoadedReport, true),
-                 {"observe:values", {{"name", kExtras}, {"values", ExtrasOf(setting.test_case)}}}});
+  if (kWithOptimizer.IsOn(setting.test_case))
+    steps.push_back(ReportStep(Op::kObserveOptimizer, kResumed));
+  Append(steps,
+         {SaveStep("plain", true),
+          {Op::kPrepareCopySaved},
+          {Op::kPrepareWatch},
+          PoisonStep(false),
+          {Op::kLoad, {{"route", ReferenceRoute(setting)}, {"saved", true}}},
+          ReportStep(Op::kObserveExtraState, kExtraState),
+          ObserveStep(kLoadedReport, true),
+          {Op::kObserveValues, {{"name", kExtras}, {"values", ExtrasOf(setting.test_case)}}}});
   return steps;
 }
 
 Steps RestoreSteps(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  const bool trains = IsOn(test_case, "with_optimizer");
+  const bool trains = kWithOptimizer.IsOn(test_case);
   Steps restore = trains ? NewOptimizerSteps(setting, false) : Steps();
-  Append(restore, {{"prepare:watch"}, PoisonStep(true)});
+  Append(restore, {{Op::kPrepareWatch}, PoisonStep(true)});
   Append(restore, HistorySteps(setting, true));
-  Append(restore, {LoadFilesStep(setting), ReportStep("observe:extra_state", kExtraState)});
-  if (trains) restore.push_back(ReportStep("observe:optimizer", kResumed));
+  Append(restore, {LoadFilesStep(setting), ReportStep(Op::kObserveExtraState, kExtraState)});
+  if (trains) restore.push_back(ReportStep(Op::kObserveOptimizer, kResumed));
 
   Steps steps;
-  if (!IsOn(test_case, "restore")) {
+  if (!kRestore.IsOn(test_case)) {
     steps = ShardSteps(setting, test_case.route != kOwn);
     steps.push_back(ObserveStep(kShardedReport, false));
     Append(steps, restore);
-  } else if (Chosen(test_case, "restore") == "one_device") {
+  } else if (kRestore.In(test_case) == "one_device") {
     steps = BuildSteps(test_case.model, false, setting.control);
     Append(steps, restore);
   } else {
@@ -110,27 +142,27 @@ Steps RestoreSteps(const Setting& setting) {
   return steps;
 }
 
-std::vector<Check> ReshardChecks(const Setting& setting) {
-  const Case& test_case = setting.test_case;
+// `saving` is the stage that saves.
+std::vector<Check> ReshardChecks(const Case& test_case, const std::string& saving) {
   std::vector<Check> checks = {FilledCheck(kFilledReport)};
+  checks.back().actual.stage = saving;
   if (test_case.route != "state_dict") {
     checks.push_back({.form = Check::Form::kFiles,
-                      .report = "files",
-                      .expected = kSavedReport,
+                      .actual = {"files", saving},
+                      .expected = {kSavedReport, kReferenceStage},
                       .step = "save",
                       .what = "saved files"});
   }
-  for (const char* name : {kExtras, kExtraState, kResumed}) {
-    checks.push_back({.report = name,
-                      .expected = name,
-                      .step = "load",
-                      .what = name,
-                      .precision = Check::Precision::kUpdated});
-  }
+  const auto add_restored = [&](const char* name) -> Check& {
+    return checks.emplace_back(Check::Of(name, "load", Check::Precision::kUpdated));
+  };
+  if (test_case.route == "sharded") add_restored(kExtras);
+  add_restored(kExtraState).control_has_it = false;
+  if (kWithOptimizer.IsOn(test_case)) add_restored(kResumed);
   Check loaded = LoadedCheck();
-  if (Chosen(test_case, "restore") == "before_sharding") {
+  if (kRestore.In(test_case) == "before_sharding") {
     checks.push_back(loaded);
-    checks.back().report = kRestoredEarly;
+    checks.back().actual.report = kRestoredEarly;
     checks.back().before = "";
     loaded.step = "shard";
   }
@@ -140,92 +172,93 @@ std::vector<Check> ReshardChecks(const Setting& setting) {
 
 Plan PlanReshard(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  const Case from = SavingCase(test_case);
-  const Setting saving{setting.subject, from, setting.model, setting.saved, setting.control};
-  Plan plan{ReferenceRoundTrip(setting),        RestoreSteps(setting),
-            setting.Source(setting.model.live), ReshardChecks(setting),
-            FilledSteps(saving, kFilledReport), from.world};
-  Append(plan.saving, BeforeSaving(setting));
-  Append(plan.saving, {SaveFilesStep(setting), ReportStep("observe:values", "files")});
-  plan.ends_on_one_device = Chosen(test_case, "restore") == "one_device";
+  const Case from = SavedFrom(test_case);
+  Steps saving = FilledSteps({setting.subject, from, setting.model, setting.saved, setting.control},
+                             kFilledReport);
+  Append(saving, BeforeSaving(setting));
+  Append(saving, {SaveFilesStep(setting), ReportStep(Op::kObserveValues, "files")});
+
+  Plan plan(setting, ReferenceRoundTrip(setting), RestoreSteps(setting),
+            setting.Source(setting.model.live));
+  if (kRestore.In(test_case) == "one_device") plan.stages.back().world = kSingleDevice;
+  // A rank's own file refers to the process groups of the world that wrote it.
+  const bool one_world = from.world == plan.stages.back().world;
+  if (one_world) {
+    plan.ranks().insert(plan.ranks().begin(), saving.begin(), saving.end());
+  } else {
+    plan.stages.insert(plan.stages.begin() + 1, {kSavingStage, from.world, saving});
+  }
+  plan.checks = ReshardChecks(test_case, one_world ? kRanksStage : kSavingStage);
   plan.keeps_files = true;
   if (from.shard == "dtensor_partial") plan.may_refuse = "save";
-  // A rank's own file refers to the process groups of the world that wrote it.
-  if (from.world == test_case.world && !plan.ends_on_one_device) {
-    plan.sharded.insert(plan.sharded.begin(), plan.saving.begin(), plan.saving.end());
-    plan.saving.clear();
-  }
   return plan;
 }
 
+// The option with only its default and those of `values` that it has.
+Option Among(const Option& option, const Names& values) {
+  Names others(option.values.begin() + 1, option.values.end());
+  std::erase_if(others, [&](const std::string& value) { return Contains(values, value); });
+  return option.Without(others);
+}
+
 PropertyOptions ReshardOptions(const Subject& subject, const std::vector<int>& worlds) {
-  const auto on = [](const Names& routes) {
-    return [routes](const Case& test_case) { return Contains(routes, test_case.route); };
+  const auto shared = [](const Case& c) { return c.route != "state_dict"; };
+  const auto portable = [=, &subject](const Case& c) { return shared(c) && subject.reshards; };
+  const auto wrapped = [=](const Case& c) {
+    return portable(c) && !kSavedShard.IsOn(c) && c.stacks.size() + RecipesUsed(c).size() > 2;
   };
-  const auto portable = [&subject](const Case& c) {
-    return c.route != "state_dict" && subject.reshards;
-  };
-  Option world = MakeOption("saved_world", portable);
-  for (const int size : worlds) world.values.push_back(std::to_string(size));
-  world.even = true;
-  Option shard = MakeOption("saved_shard", portable);
-  std::erase_if(shard.values, [&](const std::string& name) {
-    return name != "same" && !Contains(subject.shards, name);
-  });
-  const bool restores_plain = !subject.Has("write") || subject.Has("read_plain");
-  Option restore = MakeOption(
-      "restore", [=](const Case& c) { return c.route != "state_dict" && restores_plain; });
-  restore.even = subject.Has("write") && !subject.Has("read");
-  PropertyOptions options = {world,
-                             shard,
-                             MakeOption("saved_wrappers",
-                                        [=](const Case& c) {
-                                          return portable(c) && !IsOn(c, "saved_shard") &&
-                                                 c.stacks.size() + RecipesUsed(c).size() > 2;
-                                        }),
-                             restore,
-                             MakeOption("format", on({"sharded"})),
-                             MakeOption("extras", [](const Case& c) {
-                               return c.route == "sharded" && Chosen(c, "format") != "safetensors";
-                             })};
-  Option fsdp1_state = MakeOption(
-      "fsdp1_state", [](const Case& c) { return c.route == "state_dict" && UsesFsdp1(c); });
-  fsdp1_state.even = true;
-  const auto may_train = [](const Case& c) {
-    return c.route != "state_dict" && Chosen(c, "format") != "safetensors" && !IsOn(c, "restore");
+  const auto holds_objects = [](const Case& c) { return kFormat.In(c) != "safetensors"; };
+  const auto takes_extras = [=](const Case& c) { return c.route == "sharded" && holds_objects(c); };
+  const auto by_fsdp1 = [=](const Case& c) { return !shared(c) && UsesFsdp1(c); };
+  const auto may_train = [=](const Case& c) {
+    return shared(c) && holds_objects(c) && !kRestore.IsOn(c);
   };
   const auto may_rehearse = [](const Case& c) {
-    return !IsOn(c, "restore") && !IsOn(c, "with_optimizer");
+    return !kRestore.IsOn(c) && !kWithOptimizer.IsOn(c);
   };
-  Option history = MakeOption("history", may_rehearse);
-  std::erase(history.values, "freeze");
-  for (const Option& option :
-       HuntOptions(subject, {fsdp1_state, MakeOption("with_optimizer", may_train), history})) {
-    options.push_back(option);
-  }
-  return options;
+
+  Names sizes;
+  for (const int size : worlds) sizes.push_back(std::to_string(size));
+  const bool restores_plain = !subject.Has("write") || subject.Has("read_plain");
+  Option restore = kRestore.When([=](const Case& c) { return shared(c) && restores_plain; });
+  restore.even = subject.Has("write") && !subject.Has("read");
+  return PropertyOptions{Among(kSavedWorld, sizes).When(portable),
+                         Among(kSavedShard, subject.shards).When(portable),
+                         kSavedWrappers.When(wrapped),
+                         restore,
+                         kFormat.OnRoutes({"sharded"}),
+                         kExtraValues.When(takes_extras)} +
+         RareOptions({kFsdp1State.When(by_fsdp1), kWithOptimizer.When(may_train),
+                      kHistory.When(may_rehearse).Without({"freeze"})});
+}
+
+// A subject's own files are most like Distributed Checkpoint's, and its own load like a full one.
+bool ReshardControl(const Accusation& failed, Case& control) {
+  if (failed.test_case.route == kOwn && !failed.seen)
+    control.route = failed.subject.Has("write") ? "sharded" : "full";
+  return true;
 }
 
 std::optional<std::string> ReshardRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
   if (setting.model.HasQuantized())
     return "quantising a gathered tensor again changes it; quantized checks such a model";
-  if (setting.Uses("write") && !setting.Uses("read") && !IsOn(test_case, "restore")) {
+  if (setting.Uses("write") && !setting.Uses("read") && !kRestore.IsOn(test_case)) {
     return "the subject's files load only into a model that is not sharded yet";
   }
-  if (Chosen(test_case, "format") == "safetensors" && !setting.model.ObjectKeys().empty()) {
+  if (kFormat.In(test_case) == "safetensors" && !setting.model.ObjectKeys().empty()) {
     return "safetensors holds nothing but tensors";
   }
-  if (Chosen(test_case, "format") == "safetensors" && setting.model.has_ties)
+  if (kFormat.In(test_case) == "safetensors" && setting.model.has_ties)
     return "safetensors refuses tensors that share memory";
-  if (test_case.shard == "dtensor_partial" && Chosen(test_case, "restore") != "one_device") {
+  if (test_case.shard == "dtensor_partial" && kRestore.In(test_case) != "one_device") {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";
   }
-  Case from = SavingCase(test_case);
-  if (from.shard == "dtensor_partial" && IsOn(test_case, "with_optimizer")) {
+  Case from = SavedFrom(test_case);
+  if (from.shard == "dtensor_partial" && kWithOptimizer.IsOn(test_case)) {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";
   }
-  if (IsOn(test_case, "with_optimizer")) {
+  if (kWithOptimizer.IsOn(test_case)) {
     if (auto rule = OptimizerRule(setting)) return rule;
   }
   from.property = "save";
@@ -234,40 +267,34 @@ std::optional<std::string> ReshardRule(const Setting& setting) {
 }
 
 Names ReshardCapabilities(const Setting& setting) {
-  Case from = SavingCase(setting.test_case);
+  Case from = SavedFrom(setting.test_case);
   from.property = "save";
   from.options.erase("history");
   Names needed = NeededCapabilities({setting.subject, from, setting.model, setting.saved});
-  const std::string& format = Chosen(setting.test_case, "format");
+  const std::string& format = kFormat.In(setting.test_case);
   if (format != "dcp") needed.push_back(format == "dcp_async" ? "async_save" : format);
   return needed;
 }
 
 }  // namespace
 
-Case SavingCase(const Case& test_case) {
-  Case from = test_case;
-  if (IsOn(test_case, "saved_world")) from.world = std::stoi(Chosen(test_case, "saved_world"));
-  if (IsOn(test_case, "saved_shard")) from.shard = Chosen(test_case, "saved_shard");
-  if (IsOn(test_case, "saved_shard") || IsOn(test_case, "saved_wrappers")) {
-    from.stacks = {{"", ParseStack(from.shard)}};
-  }
-  return from;
-}
-
 Property ReshardProperty() {
   return {.name = "reshard",
-          .counts_memory = true,
-          .builds_on = {"load", "save"},
           .needs = "a Python model",
+          .builds_on = {"load", "save"},
+          .counts_memory = true,
+          .moves_model = true,
           .plan = PlanReshard,
+          .options = ReshardOptions,
           .routes =
               [](const Subject& subject) {
                 return subject.Has("write") ? Names{std::string(kOwn)} : subject.loads;
               },
-          .options = ReshardOptions,
           .rule = ReshardRule,
-          .capabilities = ReshardCapabilities};
+          .capabilities = ReshardCapabilities,
+          .only_saves = [](const Case& test_case) { return kRestore.IsOn(test_case); },
+          .saving = SavedFrom,
+          .control = ReshardControl};
 }
 
 }  // namespace shardcheck

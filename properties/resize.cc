@@ -3,15 +3,18 @@
 #include "properties/property.h"
 
 namespace shardcheck {
+
+Property LoadProperty();
+
 namespace {
 
 Plan PlanResize(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Plan plan = LoadProperty().plan(setting);
+  Plan plan = FindProperty("load").plan(setting);
   if (!setting.control) {
-    plan.reference.insert(plan.reference.begin(), {"declare",
-                                                   {{"params", test_case.model.params},
-                                                    {"saved_params", test_case.saved.params}}});
+    plan.reference().insert(plan.reference().begin(), {Op::kDeclare,
+                                                       {{"params", test_case.model.params},
+                                                        {"saved_params", test_case.saved.params}}});
   }
   return plan;
 }
@@ -25,6 +28,8 @@ Property ResizeProperty() {
   // A lenient load of a checkpoint with other keys is not what the single device is asked to do.
   property.draws_lenient = false;
   property.needs = "a changing(...) parameter or dtype";
+  property.moves_model = false;
+  property.adopt = nullptr;
   property.plan = PlanResize;
   return property;
 }

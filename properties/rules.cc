@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "properties/plan/steps.h"
+#include "properties/plan/training.h"
 #include "properties/property.h"
 
 namespace shardcheck {
@@ -64,13 +65,12 @@ bool HasOtherShapes(const Setting& setting) {
 }
 
 bool RunsForward(const Case& test_case) {
-  return test_case.property == "output" ||
-         !Contains({"none", "freeze"}, Chosen(test_case, "history"));
+  return FindProperty(test_case.property).runs_forward || HistoryRunsForward(test_case);
 }
 
 std::optional<std::string> PassRule(const Setting& setting, const Names& recipes) {
   const Case& test_case = setting.test_case;
-  const std::string& history = Chosen(test_case, "history");
+  const std::string& history = kHistory.In(test_case);
   if ((history == "freeze" || history == "backward") && setting.model.TrainedKeys().empty()) {
     return "the model has no parameter that is trained";
   }
@@ -78,7 +78,8 @@ std::optional<std::string> PassRule(const Setting& setting, const Names& recipes
     return "FSDP1 mixes frozen and trained parameters only with use_orig_params";
   }
   if (!RunsForward(test_case)) return std::nullopt;
-  if (test_case.shard.starts_with("dtensor"))
+  if (std::any_of(recipes.begin(), recipes.end(),
+                  [](auto& one) { return FamilyOf(one) == "dtensor"; }))
     return "bare DTensor parameters do not take plain inputs";
   if (Contains(recipes, "compile") && setting.subject.generated) {
     return "a compiled pass costs as much as a hundred cases";
@@ -110,7 +111,7 @@ std::optional<std::string> QuantizedRule(const Setting& setting, const Property&
       })) {
     return "FSDP2 splits a quantised tensor only into equal, whole groups of blocks";
   }
-  if (test_case.route != kOwn && property.name != "names" && property.name != "optimizer" &&
+  if (test_case.route != kOwn && !property.of_keys_or_optimizer &&
       (property.loads || SavesWhole(test_case.route))) {
     return "PyTorch's routes neither scatter nor gather quantised tensors; give the subject load= "
            "and save=";
@@ -139,16 +140,16 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
       (UsesFsdp1(test_case) || test_case.stacks.size() > 1)) {
     return "FSDP1 and wrappers inside a module do not follow a hook that renames its keys";
   }
-  if (IsOn(test_case, "fsdp1_state") && test_case.world == 1)
+  if (kFsdp1State.IsOn(test_case) && test_case.world == 1)
     return "FSDP1 does not shard on one rank";
-  if (Chosen(test_case, "fsdp1_state") == "local" && test_case.shard != "fsdp1") {
+  if (kFsdp1State.In(test_case) == "local" && test_case.shard != "fsdp1") {
     return "FSDP1 has a local state dict only without use_orig_params";
   }
   if (auto rule = PassRule(setting, recipes)) return rule;
   if (auto rule = QuantizedRule(setting, property)) return rule;
   if (auto rule = setting.values ? std::nullopt : FakeRule(test_case)) return rule;
-  if (test_case.shard == "dtensor_partial" && property.name != "save" &&
-      !IsOn(test_case, "restore")) {
+  if (test_case.shard == "dtensor_partial" &&
+      (property.only_saves == nullptr || !property.only_saves(test_case))) {
     return "a tensor that is a pending sum can be saved, but not loaded into or trained";
   }
   if (property.suits != nullptr && !property.suits(setting.model)) {
@@ -164,6 +165,7 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
 
 Names NeededCapabilities(const Setting& setting) {
   const Case& test_case = setting.test_case;
+  const Property& property = FindProperty(test_case.property);
   Names needed = RecipesUsed(test_case);
   const bool fsdp1 = UsesFsdp1(test_case);
   if (std::any_of(needed.begin(), needed.end(), IsFsdp2) && HasMixedDTypes(setting.model))
@@ -173,16 +175,13 @@ Names NeededCapabilities(const Setting& setting) {
   }
   if (test_case.route == "broadcast") needed.emplace_back("broadcast");
   if (fsdp1 && test_case.route == "sharded") needed.emplace_back("fsdp1_sharded");
-  if (fsdp1 &&
-      (Contains({"names", "optimizer"}, test_case.property) || IsOn(test_case, "with_optimizer"))) {
+  if (fsdp1 && (property.of_keys_or_optimizer || kWithOptimizer.IsOn(test_case))) {
     needed.emplace_back("fsdp1_optimizer");
   }
-  if (IsOn(test_case, "flatten_optimizer_state_dict"))
-    needed.emplace_back("flag:flatten_optimizer_state_dict");
+  if (kFlatten.IsOn(test_case)) needed.emplace_back("flag:flatten_optimizer_state_dict");
   if (setting.subject.generated && setting.model.RenamesKeys()) {
     needed.emplace_back("flag:dsd_fqn_modifiers");
   }
-  const Property& property = FindProperty(test_case.property);
   for (const std::string& name :
        property.capabilities != nullptr ? property.capabilities(setting) : Names()) {
     needed.push_back(name);

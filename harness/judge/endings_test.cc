@@ -1,5 +1,6 @@
 #include "harness/judge/endings.h"
 
+#include "harness/judge/wording.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 
@@ -31,7 +32,7 @@ TEST(JudgeEnding, BlamesTheRankThatRaisedAndNotItsWaitingPeer) {
       JudgeEnding({End::kFailed, {RankInLoad({CallAmong(2, "barrier")}), RankRaising()}}).finding;
   EXPECT_EQ(finding.ranks, Ranks{1});
   EXPECT_EQ(finding.Signature(), "raised|load|KeyError|model.py:hook");
-  EXPECT_THAT(finding.message, HasSubstr("KeyError: no bias"));
+  EXPECT_THAT(Explain(finding).message, HasSubstr("KeyError: no bias"));
 }
 
 TEST(JudgeEnding, BlamesTheEarlierOfTwoExceptions) {
@@ -45,18 +46,18 @@ TEST(JudgeEnding, BlamesTheEarlierOfTwoExceptions) {
 TEST(JudgeEnding, ACrashOutranksThePeersExceptions) {
   const Finding finding =
       JudgeEnding({End::kFailed, {RankRaising(), RankThat(Ending::kCrashed, "SIGSEGV")}}).finding;
-  EXPECT_EQ(Name(finding.kind), "crash");
+  EXPECT_EQ(Name(finding.kind()), "crash");
   EXPECT_EQ(finding.ranks, Ranks{1});
-  EXPECT_THAT(finding.message, HasSubstr("SIGSEGV"));
+  EXPECT_THAT(Explain(finding).message, HasSubstr("SIGSEGV"));
 }
 
 TEST(JudgeEnding, ADeadlockIsTheFaultOfTheRankThatNeverCalled) {
   const RankRecord waiting = RankInLoad({CallAmong(3, "all_gather")});
   const Finding finding =
       JudgeEnding({End::kDeadlock, {waiting, RankThat(Ending::kFinished), waiting}}).finding;
-  EXPECT_EQ(Name(finding.kind), "hang");
+  EXPECT_EQ(Name(finding.kind()), "hang");
   EXPECT_EQ(finding.ranks, Ranks{1});
-  EXPECT_THAT(finding.message, HasSubstr("all_gather"));
+  EXPECT_THAT(Explain(finding).message, HasSubstr("all_gather"));
 }
 
 TEST(JudgeEnding, WhenAllCalledTheSmallerSideIsAtFault) {
@@ -85,7 +86,7 @@ TEST(JudgeRefusal, RefusingEverywhereAgreesOnlyIfDeclared) {
 TEST(JudgeRefusal, BlamesTheRankThatAccepted) {
   const Finding finding =
       JudgeRefusalOn({End::kFailed, {RankRaising(), RankThat(Ending::kFinished)}}, true).finding;
-  EXPECT_EQ(Name(finding.kind), "accepted");
+  EXPECT_EQ(Name(finding.kind()), "accepted");
   EXPECT_EQ(finding.ranks, Ranks{1});
 }
 

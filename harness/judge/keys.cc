@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "harness/core/base/text.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {
@@ -20,52 +19,7 @@ std::vector<std::string> KeysOnlyIn(const Report& have, const Report& lack) {
   return keys;
 }
 
-// The segments that turn `plain` into `key`, if inserting segments is all it takes.
-std::optional<std::set<std::string>> InsertedSegments(const std::string& plain,
-                                                      const std::string& key) {
-  const std::vector<std::string> wanted = Split(plain, '.');
-  std::set<std::string> inserted;
-  size_t next = 0;
-  for (const std::string& segment : Split(key, '.')) {
-    if (next < wanted.size() && segment == wanted[next]) {
-      ++next;
-    } else {
-      inserted.insert(segment);
-    }
-  }
-  return next == wanted.size() ? std::optional(inserted) : std::nullopt;
-}
-
-std::string DescribeKeys(const std::vector<std::string>& missing,
-                         const std::vector<std::string>& extra) {
-  // If every extra key is a missing one with the same segments added, those explain it all.
-  for (const std::string& candidate : extra.empty() ? Names() : missing) {
-    const auto segments = InsertedSegments(candidate, extra.front());
-    const auto is_explained = [&](const std::string& key) {
-      return std::any_of(missing.begin(), missing.end(), [&](const std::string& plain) {
-        return InsertedSegments(plain, key) == segments;
-      });
-    };
-    if (segments && missing.size() == extra.size() &&
-        std::all_of(extra.begin(), extra.end(), is_explained)) {
-      return fmt::format("has '{}' for '{}': {} is left in {}", extra.front(), candidate,
-                         QuotedFew({segments->begin(), segments->end()}),
-                         Counted(std::ssize(extra), "key"));
-    }
-  }
-  std::vector<std::string> parts;
-  if (!missing.empty()) parts.push_back("lacks " + QuotedFew(missing));
-  if (!extra.empty()) parts.push_back("should not have " + QuotedFew(extra));
-  return Join(parts, ", and ");
-}
-
-struct WrongTie {
-  std::string key;
-  std::string other;
-  bool should_be_tied;
-};
-
-std::vector<WrongTie> FindWrongTies(const Report& expected, const Report& actual) {
+std::vector<WrongTie> FindWrongTies(const Report& expected, const Report& actual, int rank) {
   const std::vector<size_t> expected_ties = expected.Ties();
   const std::vector<size_t> actual_ties = actual.Ties();
   const auto tie_in = [](const Report& report, const std::vector<size_t>& ties,
@@ -84,11 +38,11 @@ std::vector<WrongTie> FindWrongTies(const Report& expected, const Report& actual
     // Two empty shards of one storage cannot be told from two storages.
     const bool can_tell = holding.meta || holding.address != 0;
     if (can_tell && tie_in(actual, actual_ties, partner).value_or(*tie) != *tie) {
-      wrong.push_back({key, partner, true});
+      wrong.push_back({rank, key, partner, true});
     }
     const std::string& stranger = actual.holdings()[*tie].key;
     if (tie_in(expected, expected_ties, stranger).value_or(expected_ties[i]) != expected_ties[i]) {
-      wrong.push_back({key, stranger, false});
+      wrong.push_back({rank, key, stranger, false});
     }
   }
   return wrong;
@@ -110,8 +64,7 @@ std::vector<Sighting> Sightings(const Evidence& evidence, const std::string& nam
 
 std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sighting>& sightings,
                                    const std::string& what) {
-  Finding finding;
-  finding.kind = Kind::kKeys;
+  Finding finding = {.what = what};
   for (const Sighting& sighting : sightings) {
     std::vector<std::string> missing = KeysOnlyIn(expected, *sighting.report);
     std::vector<std::string> extra = KeysOnlyIn(*sighting.report, expected);
@@ -124,9 +77,10 @@ std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sig
     }
     if (missing.empty() && extra.empty()) continue;
     if (finding.ranks.empty()) {
-      const std::string text = Who({sighting.rank}) + " " + DescribeKeys(missing, extra);
-      finding.lines.push_back({what, text});
-      finding.message = what + ": " + text;
+      finding.code = extra.empty()     ? Code::kKeyMissing
+                     : missing.empty() ? Code::kKeyUnexpected
+                                       : Code::kKeyMisnamed;
+      finding.details = {WrongKeys{sighting.rank, missing, extra}};
     }
     finding.ranks.push_back(sighting.rank);
     for (const std::string& key : missing) AddOnce(finding.keys, key);
@@ -137,23 +91,14 @@ std::optional<Finding> CompareKeys(const Report& expected, const std::vector<Sig
 
 std::optional<Finding> CompareTies(const Report& expected, const std::vector<Sighting>& sightings) {
   Finding finding;
-  finding.kind = Kind::kTie;
   for (const Sighting& sighting : sightings) {
-    const std::vector<WrongTie> wrong = FindWrongTies(expected, *sighting.report);
+    const std::vector<WrongTie> wrong = FindWrongTies(expected, *sighting.report, sighting.rank);
     if (wrong.empty()) continue;
     if (finding.ranks.empty()) {
-      const WrongTie& first = wrong.front();
-      const bool by_sharding =
-          sighting.before == sighting.report ||
-          (sighting.before != nullptr && !FindWrongTies(expected, *sighting.before).empty());
-      if (by_sharding) finding.step = "shard";
-      const std::string text =
-          fmt::format("is {} '{}' on one device, but {} on rank {} after {}",
-                      first.should_be_tied ? "tied to" : "separate from", first.other,
-                      first.should_be_tied ? "separate" : "tied to it", sighting.rank,
-                      by_sharding ? "sharding" : "the load");
-      finding.lines.push_back({first.key, text});
-      finding.message = fmt::format("'{}' {}", first.key, text);
+      finding.code = wrong.front().should_be_tied ? Code::kTieBroken : Code::kTieInvented;
+      finding.details = {wrong.front()};
+      if (sighting.before != nullptr && !FindWrongTies(expected, *sighting.before, 0).empty())
+        finding.step = "shard";
     }
     finding.ranks.push_back(sighting.rank);
     for (const WrongTie& tie : wrong) {

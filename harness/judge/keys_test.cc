@@ -1,5 +1,6 @@
 #include "harness/judge/keys.h"
 
+#include "harness/judge/wording.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 
@@ -22,9 +23,19 @@ TEST(CompareKeys, NamesMissingAndExtraKeysAndTheRankThatHasThem) {
   EXPECT_EQ(finding.ranks, Ranks{1});
 }
 
+TEST(CompareKeys, TheCodeTellsAMissingFromAnExtraAndAMisnamedKey) {
+  const auto code_of = [](const Report& held) {
+    return Name(CompareKeys(ReportAt({{"a", 1}, {"b", 2}}), {{0, &held}}, "state").value().code);
+  };
+  EXPECT_EQ(code_of(ReportAt({{"a", 1}})), "key_missing");
+  EXPECT_EQ(code_of(ReportAt({{"a", 1}, {"b", 2}, {"c", 3}})), "key_unexpected");
+  EXPECT_EQ(code_of(ReportAt({{"a", 1}, {"c", 3}})), "key_misnamed");
+}
+
 TEST(CompareKeys, AWrappersPrefixIsNamedAndNeverStripped) {
   const Report wrapped = ReportAt({{"module.a", 1}, {"module.b", 2}});
-  EXPECT_THAT(CompareKeys(ReportAt({{"a", 1}, {"b", 2}}), {{0, &wrapped}}, "state").value().message,
+  EXPECT_THAT(Explain(CompareKeys(ReportAt({{"a", 1}, {"b", 2}}), {{0, &wrapped}}, "state").value())
+                  .message,
               HasSubstr("'module' is left in 2 keys"));
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/core/base/text.h"
-
 namespace shardcheck {
 namespace {
 
@@ -22,29 +20,15 @@ Names KeysOfSize(const Report& model, int64_t bytes) {
 }
 
 std::optional<Finding> FindExcess(const StepMemory& memory, const Report& model) {
-  Finding finding{.kind = Kind::kMemory, .step = memory.step};
+  Finding finding{.code = Code::kOverBudget, .step = memory.step};
   for (int rank = 0; rank < std::ssize(memory.ranks); ++rank) {
     const RankMemory& used = memory.ranks[rank];
     if (used.budget && used.extra() > *used.budget) finding.ranks.push_back(rank);
   }
   if (finding.ranks.empty()) return std::nullopt;
   const RankMemory& first = memory.ranks[finding.ranks.front()];
-  const int64_t budget = first.budget.value_or(0);
-  std::string text = fmt::format(
-      "held {} beyond its {} of shards during the {}, which is {} over its budget of {}",
-      DescribeBytes(first.extra()), DescribeBytes(first.shards), memory.step,
-      DescribeBytes(first.extra() - budget), DescribeBytes(budget));
-  if (const Names keys = KeysOfSize(model, first.largest);
-      !keys.empty() && first.largest > budget) {
-    text += fmt::format("\none allocation has {}, the whole size of {}",
-                        DescribeBytes(first.largest), QuotedFew(keys));
-  }
-  const std::string who = Who({finding.ranks.front()});
-  finding.lines = {{who, text}};
-  if (finding.ranks.size() > 1) {
-    finding.lines.push_back({"also", Who({finding.ranks.begin() + 1, finding.ranks.end()})});
-  }
-  finding.message = who + " " + text;
+  finding.details = {
+      OverBudget{first, first.largest > first.budget ? KeysOfSize(model, first.largest) : Names()}};
   return finding;
 }
 
@@ -58,8 +42,9 @@ int64_t StepMemory::peak() const {
 
 void CountMemory(Steps& steps) {
   for (Step& step : steps) {
-    if (Contains({"load", "save", "load:own_files", "save:own_files"}, step.name) &&
-        step.arguments.value("hook", "") != "read_plain") {
+    const bool own_files = step.op == Op::kLoadOwnFiles || step.op == Op::kSaveOwnFiles;
+    if (step.op == Op::kLoad || step.op == Op::kSave ||
+        (own_files && step.arguments.at("hook") != "read_plain")) {
       step.arguments["counted"] = true;
     }
   }
@@ -99,15 +84,6 @@ Verdict JudgeMemory(const Evidence& evidence, const Report& model) {
     }
   }
   return {};
-}
-
-std::string DescribeBytes(int64_t bytes) {
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return fmt::format("{:.1f} {}", amount, kUnits.at(unit));
 }
 
 }  // namespace shardcheck

@@ -11,19 +11,6 @@
 
 namespace shardcheck {
 
-// The bytes of tensors that one rank had on its device during one step.
-struct RankMemory {
-  int64_t peak = 0;
-  // Its own part of the model, before the step or after it, whichever is more.
-  int64_t shards = 0;
-  // The largest single allocation.
-  int64_t largest = 0;
-  // What the subject allows beyond `shards`.
-  std::optional<int64_t> budget;
-
-  int64_t extra() const { return std::max<int64_t>(0, peak - shards); }
-};
-
 struct StepMemory {
   std::string step;
   // One for each rank of the world.
@@ -41,8 +28,5 @@ std::vector<StepMemory> MeasureMemory(const Evidence& evidence);
 
 // Finds the first step in which a rank exceeds its budget. `model` is the plain model.
 Verdict JudgeMemory(const Evidence& evidence, const Report& model);
-
-// "512 B", "1.5 KiB", "237.4 MiB".
-std::string DescribeBytes(int64_t bytes);
 
 }  // namespace shardcheck

@@ -10,14 +10,12 @@
 namespace shardcheck {
 namespace {
 
-constexpr size_t kKeysExplainedMax = 4;
-
 // What is wrong under one key.
 struct Fault {
-  Kind kind;
+  Code code;
   std::string key;
   std::vector<int> ranks;
-  std::string text;
+  Detail detail;
 };
 
 struct Held {
@@ -25,9 +23,6 @@ struct Held {
   const Holding& now;
   const Holding* before;
 };
-
-// A problem's description, to follow "rank 1", or nothing.
-using Problem = std::optional<std::string>;
 
 bool AnyOwed(const Tensor& tensor) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -50,7 +45,7 @@ class KeyJudge {
   }
 
   // Why the tensor cannot be judged, or nothing.
-  Problem Obstacle() const {
+  std::optional<std::string> Obstacle() const {
     if (held_.empty()) return "cannot be found in the sharded model";
     if (std::holds_alternative<UnknownLayout>(want_.layout)) return "is " + Describe(want_.layout);
     if (!want_.local && expected_.values) return "is on the meta device";
@@ -68,14 +63,15 @@ class KeyJudge {
   }
 
   std::optional<Fault> Judge() {
-    if (auto fault = Ask(Kind::kDType, &KeyJudge::NotATensor)) return fault;
-    if (auto fault = Ask(Kind::kLayout, &KeyJudge::WrongLayout)) return fault;
-    if (auto fault = Ask(Kind::kShape, &KeyJudge::WrongShape)) return fault;
-    if (auto fault = Ask(Kind::kDType, &KeyJudge::WrongDType)) return fault;
-    if (auto fault = Ask(Kind::kDType, &KeyJudge::WrongClass)) return fault;
-    if (!expected_.values) return Ask(Kind::kLayout, &KeyJudge::WrongLocalShape);
+    for (const Code code :
+         {Code::kNotATensor, Code::kNotGathered, Code::kLayoutChanged, Code::kShardResized,
+          Code::kWrongShape, Code::kWrongDType, Code::kWrongClass}) {
+      if (auto fault = Ask(code)) return fault;
+    }
+    if (!expected_.values) return Ask(Code::kWrongLocalShape);
     if (expected_.poisoned && expected_.meta && !AnyOwed(*want_.local)) return std::nullopt;
-    if (auto fault = Ask(Kind::kValues, &KeyJudge::OnMeta)) return fault;
+    if (auto fault = Ask(Code::kStillOnMeta)) return fault;
+
     std::vector<LocalShard> shards;
     shards.reserve(held_.size());
     for (const Held& held : held_) {
@@ -83,101 +79,79 @@ class KeyJudge {
     }
     auto assembled = Assemble(want_.shape, shards);
     if (const auto* misfit = std::get_if<Misfit>(&assembled)) {
-      return Fault{Kind::kLayout, want_.key, misfit->ranks, misfit->problem};
+      return Fault{Code::kShardsMisfit, want_.key, misfit->ranks,
+                   BadShards{want_.key, misfit->problem}};
     }
     if (auto fault = CompareValues(std::get<std::vector<Piece>>(assembled))) return fault;
-    if (auto fault = Ask(Kind::kLayout, &KeyJudge::NoLongerContiguous)) return fault;
-    return Ask(Kind::kLayout, &KeyJudge::NoLongerFrozen);
+    if (auto fault = Ask(Code::kNotContiguous)) return fault;
+    return Ask(Code::kUnfrozen);
   }
 
- private:
-  std::optional<Fault> Ask(Kind kind, Problem (KeyJudge::*question)(const Held&) const) const {
+  // The ranks that show `code`.
+  std::optional<Fault> Ask(Code code) const {
     std::optional<Fault> fault;
     for (const Held& held : held_) {
-      const Problem problem = (this->*question)(held);
-      if (!problem) continue;
-      if (!fault) fault = Fault{kind, want_.key, {}, Who({held.rank}) + " " + *problem};
+      if (!Shows(code, held.now, held.before)) continue;
+      if (!fault) {
+        const bool changed = code == Code::kLayoutChanged || code == Code::kShardResized;
+        WrongHolding wrong = {code, held.rank, WithoutValues(changed ? *held.before : want_),
+                              WithoutValues(held.now)};
+        if (code == Code::kWrongLocalShape)
+          wrong.expected.local_shape = OwedLocalShape(held.now).value_or(want_.shape);
+        fault = Fault{code, want_.key, {}, std::move(wrong)};
+      }
       fault->ranks.push_back(held.rank);
     }
     return fault;
   }
 
-  Problem NotATensor(const Held& held) const {
-    if (held.now.role != Role::kObject) return std::nullopt;
-    return fmt::format("holds something other than a {} tensor", Info(want_.dtype).name);
-  }
-
-  Problem WrongLayout(const Held& held) const {
-    if (expected_.whole && !std::holds_alternative<Whole>(held.now.layout)) {
-      return fmt::format("returned {}, not the full tensor", Describe(held.now.layout));
+ private:
+  bool Shows(Code code, const Holding& now, const Holding* before) const {
+    const bool on_mesh = std::holds_alternative<OnMesh>(now.layout);
+    const bool loaded_parameter = now.role == Role::kParameter && before != nullptr;
+    switch (code) {
+      case Code::kWrongObject:
+        return now.role != Role::kObject || now.text != want_.text;
+      case Code::kNotATensor:
+        return now.role == Role::kObject;
+      case Code::kNotGathered:
+        return expected_.whole && !std::holds_alternative<Whole>(now.layout);
+      case Code::kLayoutChanged:
+        // A loader may shard what the sharding left whole. It is the reverse that breaks a wrapper.
+        return before != nullptr && before->layout != now.layout &&
+               !std::holds_alternative<Whole>(before->layout);
+      case Code::kShardResized:
+        // Uneven strided placements have two readings, and a wrapper computes with the one that it
+        // began with.
+        return before != nullptr && on_mesh && before->layout == now.layout &&
+               now.shape == before->shape &&
+               ElementCount(now.local_shape) != ElementCount(before->local_shape);
+      case Code::kWrongShape:
+        return now.shape != want_.shape;
+      case Code::kWrongDType:
+        return now.dtype != want_.dtype;
+      case Code::kWrongClass:
+        return want_.role != Role::kEntry && now.subclass != want_.subclass;
+      case Code::kWrongLocalShape: {
+        const std::optional<Shape> owed = OwedLocalShape(now);
+        return !owed || (*owed != now.local_shape &&
+                         ElementCount(*owed) + ElementCount(now.local_shape) > 0);
+      }
+      case Code::kStillOnMeta:
+        return now.meta;
+      case Code::kNotContiguous:
+        // One device can live with such a parameter. FSDP2 and collectives cannot.
+        return loaded_parameter && before->contiguous && !now.contiguous &&
+               (want_.contiguous || on_mesh);
+      default:
+        SHARDCHECK_ASSERT(code == Code::kUnfrozen);
+        return loaded_parameter && now.trainable && !want_.trainable && !before->trainable;
     }
-    if (held.before == nullptr) return std::nullopt;
-    if (held.before->layout == held.now.layout) return ResizedShard(held);
-    // A loader may shard what the sharding left whole. It is the reverse that breaks a wrapper.
-    if (std::holds_alternative<Whole>(held.before->layout)) return std::nullopt;
-    return fmt::format("held {} before the load, but holds {} after it",
-                       Describe(held.before->layout), Describe(held.now.layout));
   }
 
-  // Uneven strided placements have two readings, and a wrapper computes with the one it began with.
-  static Problem ResizedShard(const Held& held) {
-    if (!std::holds_alternative<OnMesh>(held.now.layout) || held.now.shape != held.before->shape ||
-        ElementCount(held.now.local_shape) == ElementCount(held.before->local_shape)) {
-      return std::nullopt;
-    }
-    return fmt::format("has a local tensor of shape {}, but had one of shape {} before the load",
-                       Describe(held.now.local_shape), Describe(held.before->local_shape));
-  }
-
-  Problem WrongShape(const Held& held) const {
-    if (held.now.shape == want_.shape) return std::nullopt;
-    return fmt::format("has shape {}, not {}", Describe(held.now.shape), Describe(want_.shape));
-  }
-
-  Problem WrongDType(const Held& held) const {
-    if (held.now.dtype == want_.dtype) return std::nullopt;
-    return fmt::format("has dtype {}, not {}", Info(held.now.dtype).name, Info(want_.dtype).name);
-  }
-
-  Problem WrongClass(const Held& held) const {
-    if (want_.role == Role::kEntry || held.now.subclass == want_.subclass) return std::nullopt;
-    const auto named = [](const Holding& of) {
-      return of.subclass.empty() ? "plain tensor" : of.subclass;
-    };
-    return fmt::format("holds a {}, not a {}", named(held.now), named(want_));
-  }
-
-  Problem WrongLocalShape(const Held& held) const {
-    const std::optional<Region> region =
-        OwnedRegion(held.now.layout, want_.shape, held.now.local_shape);
-    const Shape owed = region ? region->LocalShape() : want_.shape;
-    const bool both_empty = ElementCount(owed) == 0 && ElementCount(held.now.local_shape) == 0;
-    if (region && (owed == held.now.local_shape || both_empty)) return std::nullopt;
-    return fmt::format("has a local tensor of shape {}, but {} gives it {}",
-                       Describe(held.now.local_shape), Describe(held.now.layout), Describe(owed));
-  }
-
-  Problem OnMeta(const Held& held) const {
-    if (!held.now.meta) return std::nullopt;
-    return "holds no values: the tensor is still on the meta device";
-  }
-
-  Problem NoLongerContiguous(const Held& held) const {
-    // One device can live with such a parameter. FSDP2 and collectives cannot.
-    const bool owed = want_.contiguous || std::holds_alternative<OnMesh>(held.now.layout);
-    if (held.now.role != Role::kParameter || held.now.contiguous || !owed ||
-        held.before == nullptr || !held.before->contiguous) {
-      return std::nullopt;
-    }
-    return "holds the right values, but the load left them non-contiguous";
-  }
-
-  Problem NoLongerFrozen(const Held& held) const {
-    if (held.now.role != Role::kParameter || !held.now.trainable || want_.trainable ||
-        held.before == nullptr || held.before->trainable) {
-      return std::nullopt;
-    }
-    return "holds the right values, but the load unfroze them: they now require gradients";
+  std::optional<Shape> OwedLocalShape(const Holding& held) const {
+    const std::optional<Region> region = OwnedRegion(held.layout, want_.shape, held.local_shape);
+    return region ? std::optional(region->LocalShape()) : std::nullopt;
   }
 
   // Where one device kept its old values, a rank should keep its own.
@@ -209,15 +183,21 @@ class KeyJudge {
       verdict_.tolerance_used = std::max(verdict_.tolerance_used, difference.tolerance_used);
       if (difference.count == 0) continue;
       if (!fault) {
+        const int64_t worst = difference.worst_index;
         fault =
-            Fault{Kind::kValues,
+            Fault{NeverWritten(owed, piece.values) ? Code::kNeverLoaded : Code::kWrongValues,
                   want_.key,
                   {},
-                  fmt::format("{}{} {}; {} of {} {}, allowed: {}",
-                              piece.ranks.size() > 1 ? "the reduction of " : "", Who(piece.ranks),
-                              ExplainDifference(whole, piece, tolerance, OtherTensors()),
-                              difference.count, Counted(owed.size(), "value"),
-                              difference.count == 1 ? "differs" : "differ", Describe(tolerance))};
+                  WrongValues{.key = want_.key,
+                              .ranks = piece.ranks,
+                              .wrong = difference.count,
+                              .total = owed.size(),
+                              .tolerance = tolerance,
+                              .index = Unravel(piece.region.Position(worst), want_.shape),
+                              .local_index = worst,
+                              .expected = owed.At(worst),
+                              .actual = piece.values.At(worst),
+                              .cause = ExplainDifference(whole, piece, tolerance, OtherTensors())}};
       }
       fault->ranks.insert(fault->ranks.end(), piece.ranks.begin(), piece.ranks.end());
     }
@@ -238,46 +218,20 @@ class KeyJudge {
   std::vector<Held> held_;
 };
 
-std::optional<Fault> JudgeObject(const Holding& want, const std::vector<Sighting>& sightings) {
-  std::optional<Fault> fault;
-  for (const Sighting& sighting : sightings) {
-    const Holding* now = sighting.report->Find(want.key);
-    if (now == nullptr || (now->role == Role::kObject && now->text == want.text)) continue;
-    if (!fault) {
-      fault = Fault{Kind::kValues,
-                    want.key,
-                    {},
-                    fmt::format("{} has {}, not {}", Who({sighting.rank}),
-                                now->role == Role::kObject ? now->text : "a tensor", want.text)};
-    }
-    fault->ranks.push_back(sighting.rank);
-  }
-  return fault;
-}
-
 // One finding for the faults of the most basic kind.
 Finding Summarize(const std::vector<Fault>& faults) {
-  Finding finding;
-  finding.kind = std::min_element(faults.begin(), faults.end(), [](const auto& a, const auto& b) {
-                   return a.kind < b.kind;
-                 })->kind;
+  const auto is_more_basic = [](const Fault& a, const Fault& b) {
+    return KindOf(a.code) < KindOf(b.code);
+  };
+  Finding finding = {std::min_element(faults.begin(), faults.end(), is_more_basic)->code};
   std::set<int> ranks;
-  std::vector<std::string> sentences;
   for (const Fault& fault : faults) {
-    if (fault.kind != finding.kind) continue;
+    if (KindOf(fault.code) != finding.kind()) continue;
     finding.keys.push_back(fault.key);
     ranks.insert(fault.ranks.begin(), fault.ranks.end());
-    if (finding.keys.size() <= kKeysExplainedMax) {
-      finding.lines.push_back({fault.key, fault.text});
-      sentences.push_back(fault.key + ": " + fault.text);
-    }
-  }
-  if (finding.keys.size() > kKeysExplainedMax) {
-    finding.lines.push_back(
-        {"also", QuotedFew({finding.keys.begin() + kKeysExplainedMax, finding.keys.end()})});
+    if (finding.keys.size() <= kKeysDetailedMax) finding.details.push_back(fault.detail);
   }
   finding.ranks.assign(ranks.begin(), ranks.end());
-  finding.message = Join(sentences, "\n");
   return finding;
 }
 
@@ -313,7 +267,7 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
   for (const Holding& want : expected.report.holdings()) {
     if (want.role == Role::kObject && expected.objects) {
       ++compared;
-      if (std::optional<Fault> fault = JudgeObject(want, sightings))
+      if (auto fault = KeyJudge(expected, want, sightings, verdict).Ask(Code::kWrongObject))
         faults.push_back(std::move(*fault));
     } else if (want.role == Role::kObject) {
       verdict.notes.insert(
@@ -322,12 +276,13 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
       verdict.notes.insert(fmt::format(
           "'{}' is a non-persistent buffer; with init=\"meta\" it is not compared", want.key));
     } else if (KeyJudge judge(expected, want, sightings, verdict);
-               const Problem problem = judge.Obstacle()) {
+               const auto problem = judge.Obstacle()) {
       if (obstacle.empty()) obstacle = fmt::format("'{}' {}", want.key, *problem);
     } else {
       ++compared;
       if (std::optional<Fault> fault = judge.Judge()) faults.push_back(std::move(*fault));
-      if (want.local && HidesSwappedShards(*want.local, expected.tolerances.at(want.key))) {
+      if (want.local && !expected.computed &&
+          HidesSwappedShards(*want.local, expected.tolerances.at(want.key))) {
         verdict.notes.insert(
             fmt::format("the tolerance for '{}' would hide two swapped shards", want.key));
       }
@@ -338,10 +293,11 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
   if (!finding && expected.built != nullptr) finding = CompareTies(expected.report, sightings);
   if (!faults.empty()) {
     Finding summary = Summarize(faults);
-    if (!finding || summary.kind < finding->kind) finding = std::move(summary);
+    if (!finding || summary.kind() < finding->kind()) finding = std::move(summary);
   }
   if (finding) {
     if (finding->step.empty()) finding->step = expected.step;
+    finding->what = expected.what;
     verdict.outcome = Verdict::Outcome::kFinding;
     verdict.finding = std::move(*finding);
   } else if (!obstacle.empty() || compared == 0) {

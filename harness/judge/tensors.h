@@ -35,6 +35,8 @@ struct Expectation {
   bool objects = false;
   // Without values, only some ranks are seen, and each local shape is held to its layout.
   bool values = true;
+  // Whether the values were computed, so that a wide tolerance is no user's mistake to warn of.
+  bool computed = false;
 };
 
 // Compares keys, ties, layouts, shapes, dtypes and values, with each rank's shards placed by our

@@ -1,6 +1,7 @@
 #include "harness/judge/tensors.h"
 
 #include "harness/core/tensor/values.h"
+#include "harness/judge/wording.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 
@@ -34,7 +35,7 @@ class ShardedVector : public testing::Test {
   std::string Blame(bool whole = false) const {
     const Verdict verdict = Judge(whole);
     if (!verdict.found()) return verdict.agrees() ? "agree" : "no verdict";
-    return fmt::format("{}: {}", Name(verdict.finding.kind), Who(verdict.finding.ranks));
+    return fmt::format("{}: {}", Name(verdict.finding.kind()), Who(verdict.finding.ranks));
   }
 
   Holding expected_ = ParameterOf("w", VectorOf({1, 2, 3}));
@@ -51,6 +52,17 @@ TEST_F(ShardedVector, AWrongOffsetIsThatRanksFault) {
   EXPECT_EQ(Blame(), "values: rank 1");
   EXPECT_EQ(Judge().finding.keys, Names{"w"});
   EXPECT_EQ(Judge().finding.step, "load");
+}
+
+TEST_F(ShardedVector, AWrongValueIsKeptAsAWitness) {
+  held_[1] = Rows(1, {2});
+  const Finding finding = Judge().finding;
+  EXPECT_EQ(Name(finding.code), "wrong_values");
+  const auto& witness = std::get<WrongValues>(finding.details.at(0));
+  EXPECT_EQ(witness.index, Shape{2});
+  EXPECT_EQ(witness.local_index, 0);
+  EXPECT_EQ(witness.expected.real(), 3);
+  EXPECT_EQ(witness.actual.real(), 2);
 }
 
 TEST_F(ShardedVector, EveryReplicaIsChecked) {

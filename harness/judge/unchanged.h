@@ -10,8 +10,8 @@
 namespace shardcheck {
 
 // Holds each rank's report, bit for bit, to the one that it made `before`. `what` names the thing
-// in the explanation. The values of `inexact` keys are not compared. The caller sets the kind and
-// step.
+// in the explanation. The values of `inexact` keys are not compared. The caller sets the step, and
+// the code if nothing was restored in between.
 std::optional<Finding> CompareWithEarlier(const std::vector<Sighting>& sightings,
                                           const std::string& what,
                                           const std::set<std::string>& inexact = {});

@@ -2,49 +2,28 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 #include "harness/core/base/text.h"
 
 namespace shardcheck {
 
-const std::vector<std::string>& KindNames() {
-  static const std::vector<std::string> names = {"keys",   "shape",  "dtype",    "tie",   "layout",
-                                                 "values", "raised", "accepted", "crash", "hang",
-                                                 "flaky",  "leak",   "memory"};
-  return names;
-}
-
-std::string_view Name(Kind kind) { return KindNames().at(static_cast<size_t>(kind)); }
-
-std::string_view Headline(Kind kind) {
-  constexpr std::array kHeadlines = {"wrong keys",
-                                     "wrong shape",
-                                     "wrong dtype",
-                                     "wrong ties",
-                                     "wrong layout",
-                                     "wrong values",
-                                     "a rank raised",
-                                     "accepted what one device refuses",
-                                     "a rank crashed",
-                                     "deadlock",
-                                     "fails only sometimes",
-                                     "a side effect",
-                                     "over its memory budget"};
-  return kHeadlines.at(static_cast<size_t>(kind));
-}
-
-std::string Who(const std::vector<int>& ranks) {
-  if (ranks == std::vector{kInFiles}) return "the checkpoint";
-  return ranks == std::vector{kOneDevice} ? "one device" : Numbered("rank", ranks);
-}
-
 std::string Finding::Signature() const {
-  return fmt::format("{}|{}|{}|{}", Name(kind), step, error_type, site);
+  return fmt::format("{}|{}|{}|{}", Name(kind()), step, error_type, site);
 }
 
 bool Finding::CutsCaseShort() const {
-  return kind == Kind::kRaised || kind == Kind::kCrash || kind == Kind::kHang;
+  return kind() == Kind::kRaised || kind() == Kind::kCrash || kind() == Kind::kHang;
+}
+
+Holding WithoutValues(const Holding& holding) {
+  Holding bare = holding;
+  bare.local.reset();
+  return bare;
+}
+
+bool AreOfOneForm(const Holding& a, const Holding& b) {
+  if (a.role == Role::kObject || b.role == Role::kObject)
+    return a.role == b.role && a.text == b.text;
+  return a.dtype == b.dtype && a.shape == b.shape && a.layout == b.layout;
 }
 
 Verdict Verdict::Of(Finding finding) {

@@ -1,76 +1,166 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
+#include <optional>
 #include <set>
 #include <string>
-#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "harness/core/compare/tolerance.h"
+#include "harness/judge/code.h"
+#include "harness/protocol/evidence.h"
 
 namespace shardcheck {
-
-// When one case shows several of the first six, the earliest is reported: it explains the rest.
-enum class Kind : uint8_t {
-  kKeys,
-  kShape,
-  kDType,
-  kTie,
-  kLayout,
-  kValues,
-  kRaised,
-  kAccepted,
-  kCrash,
-  kHang,
-  kFlaky,
-  kLeak,
-  kMemory,
-};
-
-// As in reports: "values".
-std::string_view Name(Kind kind);
-const std::vector<std::string>& KindNames();
-// For people: "wrong values".
-std::string_view Headline(Kind kind);
 
 // In place of a rank's number: the single device.
 inline constexpr int kOneDevice = -1;
 // And the files that ranks wrote.
 inline constexpr int kInFiles = -2;
 
-// "rank 1", "ranks 0-2" or "one device".
-std::string Who(const std::vector<int>& ranks);
-
-// One labelled line of an explanation. The text may have several lines.
-struct Line {
-  std::string label;
-  std::string text;
-};
-
 // The step of a finding in which the single device departs from a golden.
 inline constexpr const char* kSingleDeviceStep = "single device";
 
+// The details of a finding. Each is about the first rank at fault, and their holdings have no
+// values.
+
+struct WrongKeys {
+  int rank;
+  Names missing;
+  Names unexpected;
+};
+
+struct WrongTie {
+  int rank;
+  std::string key;
+  std::string other;
+  bool should_be_tied;
+};
+
+// A tensor's shape, dtype, layout or flags, or an object's value. Where a load changed the layout,
+// `expected` is what the rank held before.
+struct WrongHolding {
+  Code code;
+  int rank;
+  Holding expected;
+  Holding actual;
+};
+
+struct WrongValues {
+  std::string key;
+  // Several, if they hold the terms of a pending sum.
+  std::vector<int> ranks;
+  int64_t wrong;
+  int64_t total;
+  Tolerance tolerance;
+  // The worst element: where it is in the whole tensor and in the rank's flattened part.
+  Shape index;
+  int64_t local_index;
+  Number expected;
+  Number actual;
+  // From ExplainDifference.
+  std::string cause;
+};
+
+// Shards that make no whole, or files that cannot be read. `problem` is the assembler's or the
+// reader's. The key is empty if no file could be opened.
+struct BadShards {
+  std::string key;
+  std::string problem;
+};
+
+// An entry that is not what the same rank had before. It is absent on a side that has no holding.
+struct Changed {
+  int rank;
+  std::string key;
+  std::optional<Holding> was;
+  std::optional<Holding> now;
+  // If only values changed: the first that did, and what it held before and after.
+  int64_t local_index = -1;
+  std::vector<Tensor> elements;
+};
+
+// Where ranks stand that did not all finish.
+struct Whereabouts {
+  std::vector<int> ranks;
+  Ending ending = Ending::kRunning;
+  std::string step;
+  // As in a RankRecord.
+  std::string error_type;
+  std::string error_text;
+  Frames stack;
+  std::optional<Call> last_call;
+  // A call that cannot complete, the ranks that never made it, and one that made another.
+  std::optional<Call> waits_in;
+  std::vector<int> absent;
+  std::optional<std::pair<int, Call>> met;
+};
+
+// A deadlock that a simulated world proved, in its own words.
+struct ProvedDeadlock {
+  std::string text;
+};
+
+// Some refused, and the finding's ranks or those who wait did not. Nobody refused where one device
+// accepts what the subject says that it refuses.
+struct Refusal {
+  std::vector<int> refusing;
+  Whereabouts first;
+};
+
+// The bytes of tensors that one rank had on its device during one step.
+struct RankMemory {
+  int64_t peak = 0;
+  // Its own part of the model, before the step or after it, whichever is more.
+  int64_t shards = 0;
+  // The largest single allocation.
+  int64_t largest = 0;
+  // What the subject allows beyond `shards`.
+  std::optional<int64_t> budget;
+
+  int64_t extra() const { return std::max<int64_t>(0, peak - shards); }
+};
+
+struct OverBudget {
+  RankMemory used;
+  // The tensors that are as large as its largest allocation, if that alone exceeds the budget.
+  Names keys;
+};
+
+using Detail = std::variant<WrongKeys, WrongTie, WrongHolding, WrongValues, BadShards, Changed,
+                            Whereabouts, ProvedDeadlock, Refusal, OverBudget>;
+
+// A disagreement, as data. wording.h turns it into text.
 struct Finding {
-  Kind kind = Kind::kValues;
+  Code code = Code::kWrongValues;
   // The step that went wrong: "shard", "load", "save" and so on.
   std::string step;
   // For an exception or a crash: its type, and the innermost file and function. Otherwise `site`
   // tells apart the things that one step can get wrong.
   std::string error_type;
   std::string site;
-  std::vector<std::string> keys;
+  Names keys;
   // Those at fault, not their victims.
   std::vector<int> ranks;
-  // Complete in itself.
-  std::string message;
-  std::vector<Line> lines;
+  // The name of what was compared: "model", "saved optimizer".
+  std::string what;
+  // The first is the witness of `code`. Where many keys are wrong, the first few have one each.
+  std::vector<Detail> details;
+  // Where the keys came from, if the user may not expect it.
+  std::string origin;
 
+  Kind kind() const { return KindOf(code); }
   // What stays the same while a case shrinks: no ranks, shapes, keys or line numbers.
   std::string Signature() const;
   // Whether the case's later steps were never run.
   bool CutsCaseShort() const;
 };
+
+// How many keys of a finding get details.
+inline constexpr size_t kKeysDetailedMax = 4;
+
+Holding WithoutValues(const Holding& holding);
+// Whether two holdings are the same object, or tensors of one dtype, shape and layout.
+bool AreOfOneForm(const Holding& a, const Holding& b);
 
 struct Verdict {
   enum class Outcome : uint8_t {
@@ -86,6 +176,7 @@ struct Verdict {
 
   bool agrees() const { return outcome == Outcome::kAgree; }
   bool found() const { return outcome == Outcome::kFinding; }
+  bool compared() const { return agrees() || found(); }
 
   Outcome outcome = Outcome::kAgree;
   Finding finding;

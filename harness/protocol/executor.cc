@@ -17,14 +17,6 @@ std::vector<int> FakeRanks(int world) {
   return ranks;
 }
 
-std::string Label(const Step& step) { return step.name.substr(0, step.name.find(':')); }
-
-Json EncodeSteps(const Steps& steps) {
-  Json encoded = Json::array();
-  for (const Step& step : steps) encoded.push_back(Json::array({step.name, step.arguments}));
-  return encoded;
-}
-
 Json EncodeState(const State& state, std::string& blob, bool by_file) {
   Json entries = Json::array();
   for (const auto& [key, tensor, same_as] : state) {
@@ -51,7 +43,7 @@ std::optional<std::string> ExcludedFromCompiled(Executor& executor, const Subjec
   if (!subject.compiled) return std::nullopt;
   if (test_case.route != kOwn) return "a C++ subject has none of PyTorch's routes";
   if (!subject.has_where) return std::nullopt;
-  const Step admit = {"admit", {{"params", test_case.model.params}, {"world", test_case.world}}};
+  const Step admit = {Op::kAdmit, {{"params", test_case.model.params}, {"world", test_case.world}}};
   const Evidence evidence = executor.Perform(subject.name, kSingleDevice, {admit}, {}, false);
   const RankRecord& record = evidence.ranks.front();
   if (evidence.end != Evidence::End::kFinished) {

@@ -6,23 +6,10 @@
 
 #include "harness/protocol/case.h"
 #include "harness/protocol/evidence.h"
+#include "harness/protocol/step.h"
 #include "harness/protocol/subject.h"
 
 namespace shardcheck {
-
-// One of the steps in harness/python/shardcheck/steps.py, with its keyword arguments.
-struct Step {
-  std::string name;
-  Json arguments = Json::object();
-};
-
-using Steps = std::vector<Step>;
-
-// What ranks and findings call a step: "load" for "load:file".
-std::string Label(const Step& step);
-
-// [[name, arguments], ...]
-Json EncodeSteps(const Steps& steps);
 
 // Returns the tensors' descriptions, and appends their bytes to `blob`. With `by_file`, those that
 // lie in a spool are left there, for processes of this machine to map.

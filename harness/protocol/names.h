@@ -22,12 +22,18 @@ const Names& Capabilities();
 const Names& KindsOfRanks();
 
 bool Contains(const Names& names, std::string_view name);
-bool IsFsdp1(std::string_view recipe);
-bool IsFsdp2(std::string_view recipe);
+// Recipes of one family shard in the same way: "fsdp2" for "hsdp", "dtensor" for "dtensor_grid".
+// What is no built-in recipe is a family of its own.
+std::string_view FamilyOf(std::string_view recipe);
+inline bool IsFsdp1(std::string_view recipe) { return FamilyOf(recipe) == "fsdp1"; }
+inline bool IsFsdp2(std::string_view recipe) { return FamilyOf(recipe) == "fsdp2"; }
 // Whether submodules can be sharded by it as units of their own.
 inline bool HasUnits(std::string_view recipe) { return IsFsdp1(recipe) || IsFsdp2(recipe); }
 // Whether it shards on a mesh of two axes.
 bool IsTwoDimensional(std::string_view recipe);
+
+// Whether a built-in route moves a full state dict, and not each rank's shards.
+bool IsFullRoute(std::string_view route);
 
 // Throws BadInput, listing the `known` ones, if `name` is not among them.
 void RequireKnown(std::string_view what, std::string_view name, const Names& known);

@@ -10,7 +10,7 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
   const Finding& finding = failure.finding();
   context.test_case = failure.smallest;
   context.golden = failure.golden ? failure.golden->file : "";
-  context.kind = Name(finding.kind);
+  context.kind = Name(finding.kind());
   context.step = finding.step;
   context.error_type = finding.error_type;
   context.flaky = failure.flaky;
@@ -33,7 +33,7 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
   WriteFile(repro,
             (compiled ? ReproShellScript : ReproScript)(context, failure, fs::absolute(folder)));
   if (compiled) fs::permissions(repro, fs::perms::owner_exec, fs::perm_options::add, ignored);
-  const std::vector<RankRecord>& ranks = failure.attempt.sharded.ranks;
+  const std::vector<RankRecord>& ranks = failure.attempt.sharded().ranks;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     if (context.ranks == "fake" && ranks[rank].steps_begun == 0) continue;
     WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);

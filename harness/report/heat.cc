@@ -52,18 +52,19 @@ Json EncodeGrid(const std::string& key, const Tensor& whole, const std::vector<P
 std::optional<Json> EncodeHeat(const Failure& failure) {
   const Finding& finding = failure.finding();
   const Attempt& attempt = failure.attempt;
-  if (finding.kind != Kind::kValues || finding.keys.empty() || finding.ranks.empty() ||
-      attempt.sharded.ranks.empty()) {
+  if (finding.kind() != Kind::kValues || finding.keys.empty() || finding.ranks.empty() ||
+      !attempt.failed_check) {
     return std::nullopt;
   }
   const std::string& key = finding.keys.front();
   const std::string& name = FindProperty(failure.smallest.property).result;
-  const Report* expected = attempt.reference.ranks.front().Find(name);
+  if (attempt.plan.checks[*attempt.failed_check].expected.report != name) return std::nullopt;
+  const Report* expected = attempt.reference().ranks.front().Find(name);
   const Holding* want = expected != nullptr ? expected->Find(key) : nullptr;
   if (want == nullptr || !want->local || want->local->size() == 0) return std::nullopt;
   if (want->local->size() > kHeatElementsMax) return std::nullopt;
   std::vector<LocalShard> shards;
-  for (const Sighting& sighting : Sightings(attempt.sharded, name)) {
+  for (const Sighting& sighting : Sightings(attempt.sharded(), name)) {
     const Holding* held = sighting.report->Find(key);
     if (held == nullptr) continue;
     if (!held->local) return std::nullopt;

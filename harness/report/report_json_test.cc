@@ -15,7 +15,7 @@ TEST(JsonReport, HasEveryFieldThatScriptsRelyOn) {
     "format": 1, "verdict": "disagree", "seconds": 4.5, "environment": {"torch": "2.9"},
     "cases": {"compared": 10, "split": 6},
     "findings": [{"subject": "tile", "property": "load", "kind": "values", "keys": ["w"],
-                  "ranks": [1], "message": "holds zeros",
+                  "ranks": [1], "message": "w: holds zeros",
                   "case": {"world": 2, "params": {"rows": 3}},
                   "replay": "out/case.json", "repro": "out/repro.py"}]})")
                             .flatten();

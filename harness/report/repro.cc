@@ -50,39 +50,36 @@ void PasteImportsOf(const fs::path& file, std::set<std::string>& pasted, std::st
 }
 
 Json CheckForScript(const Check& check, const Tolerances& allowed) {
-  constexpr std::array kForms = {"ranks", "unchanged", "two runs", "files"};
+  constexpr std::array kForms = {"ranks", "ranks", "unchanged", "files", "ranks"};
   Json tolerances = Json::object();
   for (const auto& [key, tolerance] : allowed) {
     if (!tolerance.exact()) tolerances[key] = {tolerance.rtol, tolerance.atol};
   }
-  return {{"form", kForms.at(static_cast<size_t>(check.form))},
-          {"report", check.report},
-          {"expected", check.expected},
-          {"before", check.before},
-          {"live", check.live},
-          {"whole", check.whole},
-          {"objects", check.objects},
-          {"premise", check.premise},
-          {"tolerances", tolerances}};
+  return {
+      {"form", check.actual.stage == kReferenceStage ? "two runs"
+                                                     : kForms.at(static_cast<size_t>(check.form))},
+      {"report", check.actual.report},
+      {"expected", check.expected.report},
+      {"before", check.before},
+      {"live", check.live},
+      {"whole", check.whole},
+      {"objects", check.objects},
+      {"premise", check.premise},
+      {"tolerances", tolerances}};
 }
 
 // The worlds in order. What follows the fault is left out, so that another cannot stand in for it.
-Json EncodeWorlds(const Case& test_case, const Attempt& attempt) {
+Json EncodeWorlds(const Attempt& attempt) {
   const Plan& plan = attempt.plan;
   Json worlds = Json::array();
-  for (const bool saves : {true, false}) {
-    Steps steps = saves ? plan.saving : plan.sharded;
-    if (steps.empty()) continue;
-    const auto last = attempt.failed_check
-                          ? StepThatReports(steps, plan.checks[*attempt.failed_check].report)
-                          : std::nullopt;
-    if (last) steps.resize(*last + 1);
+  for (size_t i = 1; i < attempt.stages.size(); ++i) {
+    Steps steps = plan.stages[i].steps;
+    if (attempt.failed_check) {
+      const auto [stage, last] = plan.Locate(plan.checks[*attempt.failed_check].actual);
+      if (stage == i) steps.resize(last + 1);
+    }
     if (plan.keeps_files) steps.erase(steps.begin());
-    const int size = saves                     ? plan.saving_world
-                     : plan.ends_on_one_device ? kSingleDevice
-                                               : test_case.world;
-    worlds.push_back({{"size", size}, {"steps", EncodeSteps(steps)}});
-    if (last) break;
+    worlds.push_back({{"size", plan.stages[i].world}, {"steps", EncodeSteps(steps)}});
   }
   return worlds;
 }
@@ -92,14 +89,13 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
   const Attempt& attempt = failure.attempt;
   const Plan& plan = attempt.plan;
   Json checks = Json::array();
-  for (size_t i = 0; i < attempt.check_tolerances.size(); ++i) {
-    if (attempt.failed_check.value_or(i) == i)
-      checks.push_back(CheckForScript(plan.checks[i], attempt.check_tolerances[i]));
-  }
+  if (attempt.failed_check)
+    checks.push_back(CheckForScript(plan.checks[*attempt.failed_check], attempt.tolerances));
   const bool golden = failure.golden != nullptr;
   // The hunt's model travels with its scripts.
   const bool generated = HoldsGeneratedModels(saved.subject_file);
-  const Steps reference(plan.reference.begin() + (plan.keeps_files ? 1 : 0), plan.reference.end());
+  const Steps& first = plan.stages.front().steps;
+  const Steps reference(first.begin() + (plan.keeps_files ? 1 : 0), first.end());
   return {{"subject", saved.subject},
           {"file", PlacesOf(saved.subject_file, folder)},
           {"kind", saved.kind},
@@ -107,7 +103,7 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
           {"fake_ranks", saved.ranks == "fake" ? Json(FakeRanks(test_case.world)) : Json()},
           {"device", saved.device},
           {"single_device", EncodeSteps(reference)},
-          {"worlds", EncodeWorlds(test_case, attempt)},
+          {"worlds", EncodeWorlds(attempt)},
           {"checks", checks},
           {"refusable", plan.refusable},
           {"expects_refusal", plan.expects_refusal || saved.kind == Name(Kind::kAccepted)},
@@ -117,7 +113,7 @@ Json DescribeForScript(const SavedCase& saved, const Failure& failure, const fs:
           {"poison", kReferencePoison},
           {"hash_seeds", HashSeeds(kHashSeeds)},
           {"attempts", failure.flaky ? kFlakyAttempts : 1},
-          {"timeout", failure.finding().kind == Kind::kHang ? kHangSeconds : kOtherSeconds},
+          {"timeout", failure.finding().kind() == Kind::kHang ? kHangSeconds : kOtherSeconds},
           {"checkpoint", PackTensors(plan.source, golden)},
           {"golden", golden ? PackTensors(failure.golden->expected, true) : Json()},
           {"source", generated ? Json(EmbeddedFiles().at(kGeneratedModels)) : Json()}};

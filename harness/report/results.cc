@@ -4,6 +4,7 @@
 #include <array>
 
 #include "harness/core/base/text.h"
+#include "harness/judge/wording.h"
 #include "harness/report/heat.h"
 #include "harness/report/report_json.h"
 
@@ -136,14 +137,12 @@ std::string DescribeCase(const Case& test_case) {
     words.push_back((FindProperty(test_case.property).loads ? "load=" : "save=") + test_case.route);
   }
   if (!test_case.strict && test_case.route != kOwn) words.emplace_back("strict=False");
-  if (test_case.property == "refusal" && !IsOn(test_case, "damage"))
-    words.push_back("damage=" + Chosen(test_case, "damage"));
-  for (const auto& [name, value] : test_case.options) words.push_back(name + "=" + value);
+  for (const auto& [name, value] : NamedOptions(test_case)) words.push_back(name + "=" + value);
   return Join(words, " ");
 }
 
 std::string MessageOf(const Failure& failure) {
-  const std::string& message = failure.finding().message;
+  const std::string message = Explain(failure.finding()).message;
   if (failure.flaky) return "the same case passes in some fresh worlds, and in others: " + message;
   return failure.cause.empty() ? message : message + "\ncause: " + failure.cause;
 }

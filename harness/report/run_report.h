@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/judge/wording.h"
 #include "harness/search/result.h"
 
 namespace shardcheck {

@@ -42,7 +42,7 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
   }
   if (failure.flaky)
     lines.push_back({"flaky", "this case passes in some fresh worlds; in others:"});
-  lines.insert(lines.end(), failure.finding().lines.begin(), failure.finding().lines.end());
+  for (const Line& line : Explain(failure.finding()).lines) lines.push_back(line);
   if (!failure.cause.empty()) lines.push_back({"cause", failure.cause});
   if (!failure.passes_with.empty())
     lines.push_back({"passes with", Join(failure.passes_with, " · ")});

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "harness/core/base/clock.h"
+#include "harness/judge/wording.h"
 #include "harness/report/results.h"
 
 namespace shardcheck {

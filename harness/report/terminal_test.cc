@@ -21,7 +21,7 @@ TEST(Terminal, AUsersTextCannotSteerTheTerminalOrForgeALine) {
   result.notes = {hostile};
   result.inconclusive = {{SampleCase(), hostile}};
   result.failures[0].smallest.model.params["name"] = hostile;
-  result.failures[0].attempt.verdict.finding.lines = {{hostile, hostile}};
+  result.failures[0].attempt.verdict.finding.details = {BadShards{hostile, hostile}};
   const std::string text = RenderProperty(result, {{"torch", hostile}}, /*colour=*/false) +
                            RenderSummary(ReportOfResults({result}), /*colour=*/false);
   for (const char* raw : {"\x1b", "\r", "\nagree"}) EXPECT_THAT(text, Not(HasSubstr(raw)));

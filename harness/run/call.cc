@@ -36,8 +36,8 @@ void CallOnRanks(const Request& request, Terminal& terminal, Job& job) {
   failure.smallest.world = world;
   failure.smallest.route = kOwn;
   failure.drawn = failure.smallest;
-  const Evidence& evidence = failure.attempt.sharded =
-      pool.Perform("", world, {{"call"}}, {}, true);
+  failure.attempt.stages = {{}, pool.Perform("", world, {{Op::kCall}}, {}, true)};
+  const Evidence& evidence = failure.attempt.sharded();
   PropertyResult& result =
       job.results.emplace_back(PropertyResult{request.call_name, file, "call"});
   result.seconds = Since(start).count();

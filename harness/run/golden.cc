@@ -65,7 +65,7 @@ void DrawGoldens(Session& session, Trial& trial, const Property& property,
       if (verdict.outcome == Verdict::Outcome::kBroken) throw BadInput(message);
       throw Unavailable(message);
     }
-    const Report& result = attempt.reference.ranks.front().reports.at(property.result);
+    const Report& result = attempt.reference().ranks.front().reports.at(property.result);
     goldens.push_back(
         {test_case, attempt.plan.source, ExpectedState(result), session.tolerances(), {}, {}});
     ++made;

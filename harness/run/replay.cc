@@ -156,7 +156,7 @@ int BisectExit(const Request& request, const Job& job) {
   // Functions are renamed over a history, so the innermost frame is not part of the likeness.
   const SavedCase saved = ReadGivenCase(request);
   const Finding& finding = job.results.front().failures.front().finding();
-  const bool same = Name(finding.kind) == saved.kind && finding.step == saved.step &&
+  const bool same = Name(finding.kind()) == saved.kind && finding.step == saved.step &&
                     finding.error_type == saved.error_type;
   return same ? 1 : kBisectSkip;
 }

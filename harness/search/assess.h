@@ -4,28 +4,32 @@
 
 namespace shardcheck {
 
-// Judges the worlds of one attempt in turn, and leaves the verdict in it.
+// Judges the stages of one attempt in turn, and leaves the verdict in it.
 class Assessment {
  public:
   // `folder` is where the ranks write. The references must outlive the assessment.
-  Assessment(const Setting& setting, const fs::path& folder, Attempt& attempt);
+  Assessment(const Setting& setting, const std::vector<ToleranceRule>& rules,
+             const fs::path& folder, Attempt& attempt);
 
-  // Judges the attempt's last world, which was given `steps`. Returns whether it finished and
+  // Judges the stage that ran last, which is not one device's. Returns whether it finished and
   // agrees.
-  bool JudgeWorld(const Steps& steps);
+  bool JudgeStage();
 
  private:
-  // Notes the buffers that mixed precision rounds, and loosens their tolerances.
-  void AllowNarrowed();
-  // Makes each check whose report every rank got to. Returns whether all agree.
-  bool MakeChecks(const Steps& steps);
+  // Whether the check is of the last stage, and every rank got past the step that it reads.
+  bool IsDue(const Check& check) const;
+  Tolerances TolerancesOf(const Check& check, const Evidence& expected) const;
+  // Makes the checks that are due. Returns whether all agree.
+  bool MakeChecks();
   // Takes `verdict`, and keeps the notes so far.
   void Conclude(Verdict verdict);
 
   const Setting& setting_;
+  const std::vector<ToleranceRule>& rules_;
   const fs::path& folder_;
   Attempt& attempt_;
-  std::set<std::string> narrowed_;
+  // The buffers that mixed precision rounds, and by how much.
+  Tolerances narrowed_;
 };
 
 }  // namespace shardcheck

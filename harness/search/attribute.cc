@@ -13,8 +13,8 @@ struct Control {
 // Whether torch raised, in a built-in route, with none of the subject's code on the stack.
 bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
-  if (finding.kind != Kind::kRaised || test_case.route == kOwn) return false;
-  const Frames frames = ForeignFrames(attempt.sharded.ranks.at(finding.ranks.at(0)).stack);
+  if (finding.kind() != Kind::kRaised || test_case.route == kOwn) return false;
+  const Frames frames = ForeignFrames(attempt.sharded().ranks.at(finding.ranks.at(0)).stack);
   return std::all_of(frames.begin(), frames.end(), IsInTorch);
 }
 
@@ -26,40 +26,38 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
       finding.step == "build" || (test_case.shard == kOwn && finding.step == "shard");
   if (in_own_code) return {Blame::kSubject, {}};
 
-  Case control = test_case;
-  // A plain model has no hook to resize with, and no forward pass.
-  control.saved.params = control.model.params;
-  if (test_case.property == "output") {
-    if (finding.step == "outputs" || IsOn(test_case, "history")) return {};
-    control.property = "load";
-  }
-  if (IsOn(test_case, "history") && Chosen(test_case, "history") != "freeze") return {};
+  if (HistoryRunsForward(test_case)) return {};
+
   const Subject& subject = trial.subject();
-  const bool of_optimizer =
-      finding.step.ends_with("_optimizer") || test_case.property == "optimizer";
+  const Property& property = FindProperty(test_case.property);
+  const bool of_optimizer = finding.step.ends_with("_optimizer") || property.routes_optimizer;
   // Whether the step that failed ran a function of the subject's.
   bool own = test_case.route == kOwn && finding.step != "shard";
   if (of_optimizer) own = subject.Has("save_optimizer") || subject.Has("load_optimizer");
-  const bool loads = FindProperty(test_case.property).loads;
-  if (loads && finding.step == "save")
+  if (property.loads && finding.step == "save")
     own = subject.Has("write") || subject.saves == Names{std::string(kOwn)};
   const std::optional<SeenRoute> seen = of_optimizer ? std::nullopt : ObserveHabits(attempt).route;
   const bool same_route = !own || seen.has_value();
-  if (test_case.route == kOwn) {
-    control.route = seen ? seen->name : of_optimizer && loads ? "sharded" : "state_dict";
-    if (loads && control.route == "rank0") control.route = "broadcast";
-    if (test_case.property == "reshard" && !seen)
-      control.route = subject.Has("write") ? "sharded" : "full";
-    if (test_case.property != "refusal") control.strict = !seen || seen->strict;
-    if (test_case.property == "refusal" && seen) control.strict = seen->strict;
-  }
 
+  Case control = test_case;
+  // A plain model has no hook to resize with.
+  control.saved.params = control.model.params;
+  if (test_case.route == kOwn) {
+    control.route = seen ? seen->name : of_optimizer && property.loads ? "sharded" : "state_dict";
+    if (property.loads && control.route == "rank0") control.route = "broadcast";
+    control.strict = !seen || seen->strict;
+  }
+  if (property.control != nullptr &&
+      !property.control({subject, test_case, finding, seen}, control))
+    return {};
   const Verdict verdict = trial.Run(control, {.control = true}).verdict;
   if (verdict.agrees()) {
     // The control only imitates a subject's own sharding, so its passing does not clear torch.
-    // Nor does it have the values of the subject's extra state.
-    const bool unclear = (test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt)) ||
-                         (finding.site == "extra state" && !own);
+    // Nor does a passing check of something that it lacks.
+    const bool lacks_it =
+        attempt.failed_check && !attempt.plan.checks[*attempt.failed_check].control_has_it;
+    const bool unclear =
+        (test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt)) || (lacks_it && !own);
     return {unclear ? Blame::kUnknown : Blame::kSubject, {}};
   }
   const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&

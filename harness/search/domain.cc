@@ -12,9 +12,13 @@ Domain::Domain(const Subject& subject, const Property& property, std::vector<int
       worlds_(std::move(worlds)),
       routes_(property.Routes(subject)) {
   SHARDCHECK_ASSERT(!worlds_.empty());
-  if (property.options != nullptr) options_ = property.options(subject, worlds_);
-  // Many loaders are lenient on purpose. One that does not say is taken for strict only on request.
-  if (property.name == "refusal" && routes_.front() == kOwn)
+  for (Option option : property.options(subject, worlds_)) {
+    std::erase_if(option.values, [&](const std::string& value) {
+      return Contains(option.excluded, value) || (!sparse() && Contains(option.rare, value));
+    });
+    if (!option.values.empty()) options_.push_back(std::move(option));
+  }
+  if (property.strict_on_request && routes_.front() == kOwn)
     strict_ = subject.strict.value_or(asked);
   // A subject's own function is written for its own wrappers, and owes nothing to others.
   const bool has_own_hook =
@@ -22,7 +26,7 @@ Domain::Domain(const Subject& subject, const Property& property, std::vector<int
   wrappers_ = subject.wrappers.value_or(
       property.wraps_by_default && !has_own_hook ? WrapperRecipes() : Names());
   const auto add = [&](const Space& space, const std::string& name) {
-    axes_.push_back({&space, name, false});
+    axes_.push_back({&space, name, false, sparse() && !space.ordered()});
     if (property.resizes && space.changing()) axes_.push_back({&space, name, true});
   };
   for (const Parameter& parameter : subject.params) add(parameter.space, parameter.name);
@@ -35,12 +39,13 @@ Case Domain::Normalized(Case test_case) const {
     const auto value = given.find(option.name);
     if (value != given.end() && option.applies(test_case) &&
         Contains(option.values, value->second)) {
-      Choose(test_case, option.name, value->second);
+      option.Choose(test_case, value->second);
     }
   }
-  if (Chosen(test_case, "saved_world") == std::to_string(test_case.world))
-    test_case.options.erase("saved_world");
-  if (Chosen(test_case, "saved_shard") == test_case.shard) test_case.options.erase("saved_shard");
+  for (const Option& option : options_) {
+    if (option.same_as != nullptr && option.In(test_case) == option.same_as(test_case))
+      test_case.options.erase(option.name);
+  }
   return test_case;
 }
 
@@ -75,7 +80,7 @@ std::optional<Case> Domain::AtPoint(Case test_case, const Point& point) const {
       if (axis.of_checkpoint && build == &test_case.model) continue;
       if (axis.name.empty()) {
         build->dtype = axis.space->At(point[i]);
-      } else if (subject_.generated && !axis.space->ordered() && point[i] == 0) {
+      } else if (axis.sparse && point[i] == 0) {
         build->params.erase(axis.name);
       } else {
         build->params[axis.name] = axis.space->At(point[i]);
@@ -83,7 +88,7 @@ std::optional<Case> Domain::AtPoint(Case test_case, const Point& point) const {
     }
   }
   // Parameters keep the subject's order, however they came and went.
-  if (subject_.generated) {
+  if (sparse()) {
     Json ordered = Json::object();
     for (const Parameter& parameter : subject_.params) {
       if (test_case.model.params.contains(parameter.name))

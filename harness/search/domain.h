@@ -15,6 +15,8 @@ struct Axis {
   // Empty for the dtype.
   std::string name;
   bool of_checkpoint;
+  // Whether its values are alternatives to the first, which is the usual one and is not stored.
+  bool sparse = false;
 };
 
 // An index into each axis's space.
@@ -34,6 +36,8 @@ class Domain {
   const Names& routes() const { return routes_; }
   // The wrappers that may be drawn into stacks.
   const Names& wrappers() const { return wrappers_; }
+  // Whether there are very many choices, rare options included, of which a case makes few.
+  bool sparse() const { return subject_.generated; }
   // Whether loads are drawn both strict and lenient. Only a built-in one can be told which to be.
   bool HasStrictness() const { return property_.draws_lenient && routes().front() != kOwn; }
   // Otherwise, whether they are held to a strict one.

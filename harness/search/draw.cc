@@ -49,7 +49,7 @@ int64_t DrawSparseIndex(int64_t size, int64_t one_in) {
 
 // The hunt leans to the recipes that people train with, and to the cheapest world that splits.
 void LeanLikeAHunt(const Domain& domain, Case& test_case) {
-  const bool bare = test_case.shard.starts_with("dtensor") || test_case.shard == "unsharded";
+  const bool bare = FamilyOf(test_case.shard) == "dtensor" || test_case.shard == "unsharded";
   if (bare && !OneIn(3))
     test_case.shard = AnyOf(Names{"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp", "fsdp2_tp"});
   const std::vector<int>& worlds = domain.worlds();
@@ -69,7 +69,7 @@ Case DrawSettings(const Domain& domain) {
   if (domain.pinned()) test_case.world = domain.pinned()->world;
   test_case.meta = AnyOf(domain.subject().inits) == "meta";
   test_case.shard = AnyOf(domain.subject().shards);
-  if (domain.subject().generated) LeanLikeAHunt(domain, test_case);
+  if (domain.sparse()) LeanLikeAHunt(domain, test_case);
   test_case.stacks = RootStack(test_case.shard);
   test_case.route = AnyOf(domain.routes());
   test_case.strict = domain.HasStrictness() ? !OneIn(3) : domain.strict();
@@ -103,9 +103,8 @@ Case DrawCase(const Domain& domain, uint64_t seed) {
     const Case settings = DrawSettings(domain);
     Point point;
     for (const Axis& axis : domain.axes()) {
-      const bool sparse = domain.subject().generated && !axis.space->ordered();
-      point.push_back(sparse ? DrawSparseIndex(axis.space->size(), kUnusualModelOneIn)
-                             : DrawIndex(*axis.space, settings.world));
+      point.push_back(axis.sparse ? DrawSparseIndex(axis.space->size(), kUnusualModelOneIn)
+                                  : DrawIndex(*axis.space, settings.world));
     }
     const auto move = [&](size_t axis) {
       const int64_t size = domain.axes()[axis].space->size();
@@ -136,7 +135,7 @@ Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventor
       return Contains(ShardingRecipes(), recipe) && !HasUnits(recipe);
     });
     Names wrappers = domain.wrappers();
-    if (domain.subject().generated)
+    if (domain.sparse())
       std::erase_if(wrappers,
                     [](const std::string& name) { return !OneIn(name == "compile" ? 5 : 3); });
     // Drawing these together would only have a rule throw the case away.
@@ -164,14 +163,13 @@ Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed) {
     const int64_t open = std::count_if(
         domain.options().begin(), domain.options().end(),
         [&](const Option& option) { return !option.even && option.applies(test_case); });
-    const int64_t one_in = domain.subject().generated
-                               ? std::clamp<int64_t>(open, 2, kUnusualOptionOneIn)
-                               : kUnusualOptionOneIn;
+    const int64_t one_in =
+        domain.sparse() ? std::clamp<int64_t>(open, 2, kUnusualOptionOneIn) : kUnusualOptionOneIn;
     for (const Option& option : domain.options()) {
       const int64_t size = std::ssize(option.values);
       if (!option.applies(drawn)) continue;
-      Choose(drawn, option.name,
-             option.values[option.even ? Below(size) : DrawSparseIndex(size, one_in)]);
+      option.Choose(drawn,
+                    option.values[option.even ? Below(size) : DrawSparseIndex(size, one_in)]);
     }
     return domain.Normalized(drawn);
   });

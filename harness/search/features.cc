@@ -3,21 +3,15 @@
 #include <algorithm>
 
 #include "harness/core/base/text.h"
-#include "properties/reshard.h"
 
 namespace shardcheck {
 namespace {
-
-std::string RecipeFamily(const std::string& recipe) {
-  if (recipe.starts_with("dtensor")) return "dtensor";
-  return IsFsdp1(recipe) ? "fsdp1" : IsFsdp2(recipe) ? "fsdp2" : recipe;
-}
 
 void AddStackFeatures(const Stacks& stacks, Features& features) {
   for (const Stack& outer : stacks) {
     for (size_t i = 0; i < outer.recipes.size(); ++i) {
       const std::string& recipe = outer.recipes[i];
-      features.insert(RecipeFamily(recipe));
+      features.emplace(FamilyOf(recipe));
       features.insert(recipe == "fsdp1" ? "fsdp1_flat_params" : recipe);
       if (recipe == "fsdp1_hybrid") features.insert("fsdp1_orig_params");
       if (recipe == "fsdp2_tp") features.insert("tp");
@@ -26,7 +20,7 @@ void AddStackFeatures(const Stacks& stacks, Features& features) {
         if (!IsWithin(inner.path, outer.path)) continue;
         const size_t depth = inner.path == outer.path ? i : inner.recipes.size();
         for (size_t j = 0; j < depth; ++j) {
-          features.insert(RecipeFamily(recipe) + ">" + RecipeFamily(inner.recipes[j]));
+          features.insert(fmt::format("{}>{}", FamilyOf(recipe), FamilyOf(inner.recipes[j])));
         }
       }
     }
@@ -37,7 +31,7 @@ void AddStackFeatures(const Stacks& stacks, Features& features) {
 
 Habits ObserveHabits(const Attempt& attempt) {
   Habits habits;
-  for (const RankRecord& record : attempt.sharded.ranks) {
+  for (const RankRecord& record : attempt.sharded().ranks) {
     for (const char* name : {kShardedReport, kFilledReport}) {
       if (const Report* report = record.Find(name); report != nullptr && !habits.stacks) {
         habits.stacks = DecodeStacks(report->facts().at("stacks"));
@@ -55,16 +49,15 @@ Features PredictFeatures(const Case& test_case, const Inventory& model, const Ha
   const Case saving = SavingCase(test_case);
   AddStackFeatures(saving.stacks, features);
   features.insert("property=" + test_case.property);
-  for (const auto& [name, value] : test_case.options) features.insert({name, name + "=" + value});
-  if (test_case.property == "refusal") features.insert("damage=" + Chosen(test_case, "damage"));
+  for (const auto& [name, value] : NamedOptions(test_case)) features.insert(name + "=" + value);
+  for (const auto& chosen : test_case.options) features.insert(chosen.first);
   SeenRoute route = {test_case.route, test_case.strict};
   if (test_case.route == kOwn) route = habits.route.value_or(route);
   features.insert("route=" + route.name);
   features.insert(route.strict ? "strict" : "lenient");
   features.insert(test_case.meta ? "meta" : "eager");
   features.insert(std::max(test_case.world, saving.world) > 1 ? "several_ranks" : "one_rank");
-  if (route.name == "full" || route.name == "broadcast" || route.name == "rank0")
-    features.insert("full_state_dict");
+  if (IsFullRoute(route.name)) features.insert("full_state_dict");
   if (model.RenamesKeys()) features.insert("renamed_keys");
   if (model.has_ties) features.insert("tied");
   if (model.has_shared_module) features.insert("shared_module");
@@ -91,7 +84,7 @@ void RequireFeature(const std::string& word) {
   Names words = ShardingRecipes();
   words.insert(words.end(), WrapperRecipes().begin(), WrapperRecipes().end());
   if (const Names nested = Split(word, '>'); nested.size() == 2) {
-    std::erase_if(words, [](const std::string& recipe) { return RecipeFamily(recipe) != recipe; });
+    std::erase_if(words, [](const std::string& recipe) { return FamilyOf(recipe) != recipe; });
     for (const std::string& family : nested) RequireKnown("recipe", family, words);
     return;
   }

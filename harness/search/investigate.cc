@@ -29,7 +29,7 @@ bool Investigation::ShowsSameFault(const Case& test_case, const Attempt& attempt
 
 bool Investigation::Confirm() {
   progress_("confirming");
-  const bool failed_fresh = failure_.attempt.sharded.fresh;
+  const bool failed_fresh = failure_.attempt.sharded().fresh;
   bool passed = false;
   for (int i = 0; i < kTriesWhenFlaky; ++i) {
     Attempt attempt = Run(failure_.smallest, true);
@@ -68,7 +68,7 @@ void Investigation::ShrinkOnce(const ShrinkBudget& budget, bool fresh) {
 void Investigation::CheckStability() {
   // It has failed three times by now, and each repeat of a real model is dear.
   if (trial_.Inventoried(failure_.smallest.model)->IsLarge()) return;
-  const bool survives = failure_.attempt.sharded.survived;
+  const bool survives = failure_.attempt.sharded().survived;
   if (survives) {
     bool steady = true;
     for (int i = 0; steady && i < kTriesWhenFlaky; ++i)

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include "harness/core/base/embedded.h"
+#include "harness/judge/wording.h"
 #include "harness/search/toml_document.h"
 
 namespace shardcheck {
@@ -34,16 +35,26 @@ std::vector<const toml::table*> TablesAt(const toml::table& table, const char* f
 }
 
 Symptom ParseSymptom(const toml::table& table) {
-  RequireFields(table, {"kind", "step", "exception", "message", "features"});
-  Symptom symptom{TextField(table, "kind", true),
-                  TextField(table, "step", false),
-                  TextField(table, "exception", false),
-                  TextField(table, "message", false),
-                  {}};
+  RequireFields(table,
+                {"kind", "code", "step", "exception", "message", "empty_collective", "features"});
+  Symptom symptom = {.step = TextField(table, "step", false),
+                     .exception = TextField(table, "exception", false),
+                     .message = TextField(table, "message", false),
+                     .empty_collective = TextField(table, "empty_collective", false)};
+  if (table.contains("code")) symptom.code = ParseCode(TextField(table, "code", true));
+  const std::string implied(symptom.code ? Name(KindOf(*symptom.code)) : "");
+  const std::string kind =
+      symptom.code && !table.contains("kind") ? implied : TextField(table, "kind", true);
   // A failure is matched when it is first seen, before anything can call it flaky.
   Names kinds = KindNames();
   std::erase(kinds, Name(Kind::kFlaky));
-  RequireKnown("kind", symptom.kind, kinds);
+  RequireKnown("kind", kind, kinds);
+  if (symptom.code && kind != implied) {
+    throw BadInput(fmt::format("the code '{}' is of the kind '{}', not '{}'", Name(*symptom.code),
+                               implied, kind));
+  }
+  symptom.kind = static_cast<Kind>(std::find(KindNames().begin(), KindNames().end(), kind) -
+                                   KindNames().begin());
   if (!table.contains("features")) return symptom;
   const toml::array* features = table["features"].as_array();
   if (features == nullptr || !(features->empty() || features->is_homogeneous<std::string>())) {
@@ -67,12 +78,25 @@ KnownBug ParseBug(const toml::table& table) {
   return bug;
 }
 
+bool HasEmptyCollective(const Finding& finding, const std::string& op) {
+  const auto is_it = [&](const std::optional<Call>& call) {
+    return call && call->op == op && call->count == 0;
+  };
+  return std::any_of(finding.details.begin(), finding.details.end(), [&](const Detail& detail) {
+    const auto* where = std::get_if<Whereabouts>(&detail);
+    return where != nullptr && (is_it(where->waits_in) || is_it(where->last_call));
+  });
+}
+
 }  // namespace
 
 bool Symptom::Matches(const Finding& finding, const Features& case_features) const {
-  return kind == Name(finding.kind) && (step.empty() || step == finding.step) &&
+  return kind == finding.kind() && code.value_or(finding.code) == finding.code &&
+         (step.empty() || step == finding.step) &&
          (exception.empty() || exception == finding.error_type) &&
-         finding.message.find(message) != std::string::npos && HasAll(case_features, features);
+         (empty_collective.empty() || HasEmptyCollective(finding, empty_collective)) &&
+         HasAll(case_features, features) &&
+         (message.empty() || Explain(finding).message.find(message) != std::string::npos);
 }
 
 std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& name) {

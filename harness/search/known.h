@@ -10,11 +10,14 @@ namespace shardcheck {
 
 // One way in which a known bug shows. Empty fields match anything.
 struct Symptom {
-  std::string kind;
+  Kind kind;
+  std::optional<Code> code;
   std::string step;
   std::string exception;
   // A part of the finding's message.
   std::string message;
+  // A collective without elements, in which a rank waits or which it called last.
+  std::string empty_collective;
   Features features;
 
   bool Matches(const Finding& finding, const Features& case_features) const;

@@ -46,7 +46,8 @@ struct Failure {
   std::string on_cpu;
 
   const Finding& finding() const { return attempt.verdict.finding; }
-  Kind kind() const { return flaky ? Kind::kFlaky : finding().kind; }
+  Code code() const { return flaky ? Code::kFlaky : finding().code; }
+  Kind kind() const { return KindOf(code()); }
 };
 
 // Drawn cases that reached a verdict. Shrinking and experiments are not counted.

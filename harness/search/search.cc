@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "harness/core/base/interrupt.h"
 #include "harness/core/tensor/values.h"
 #include "harness/search/draw.h"
 
@@ -51,28 +50,20 @@ bool Search::ShouldStop() const {
 
 void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& budget,
                      const std::shared_ptr<const Golden>& golden) {
-  Seconds spent{0};
-  int barren = 0;
-  for (int64_t draw = 0, run = 0; run < budget.cases && barren < kBarrenDrawsMax && !ShouldStop();
-       ++draw) {
-    if (budget.duration && spent > *budget.duration && run > 0) return;
-    ThrowIfInterrupted();
-    progress_(fmt::format("case {}", result_.tally.compared + 1));
-    const Clock::time_point start = Clock::now();
-    const Case test_case = DrawWholeCase(trial_, domain, SeedOfDraw(domain, seed, draw));
-    Attempt attempt;
-    if (const std::optional<std::string> reason = ReasonToSteer(test_case)) {
-      attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
-    } else {
-      attempt = trial_.Run(test_case, {.fresh = always_fresh_, .golden = golden.get()});
-    }
-    const bool ran = attempt.verdict.outcome != Outcome::kNotRun;
-    barren = ran ? 0 : barren + 1;
-    run += ran ? 1 : 0;
-    std::optional<Failure> failure = Record(test_case, std::move(attempt), golden);
-    spent += Since(start);
-    if (failure) Investigate(domain, std::move(*failure), budget.shrink);
-  }
+  exploration_ = {&domain, seed, budget, golden};
+  RunTurns(trial_, *this);
+}
+
+std::optional<Turn> Search::Next() {
+  Exploration& now = exploration_;
+  const bool late = now.budget.duration && now.spent > *now.budget.duration && now.cases_run > 0;
+  if (late || now.cases_run >= now.budget.cases || now.barren >= kBarrenDrawsMax || ShouldStop())
+    return std::nullopt;
+  progress_(fmt::format("case {}", result_.tally.compared + 1));
+  now.turn_began = Clock::now();
+  const Case test_case =
+      DrawWholeCase(trial_, *now.domain, SeedOfDraw(*now.domain, now.seed, now.draws++));
+  return Turn{test_case, result_, ReasonToSteer(test_case), always_fresh_, now.golden};
 }
 
 void Search::Replay(const Domain& domain, const Case& test_case, int tries,
@@ -82,22 +73,24 @@ void Search::Replay(const Domain& domain, const Case& test_case, int tries,
     attempt = trial_.Run(test_case, {.fresh = true, .golden = golden.get()});
     if (!attempt.verdict.agrees()) break;
   }
-  if (std::optional<Failure> failure = Record(test_case, std::move(attempt), golden)) {
+  if (std::optional<Failure> failure =
+          Account(*this, {.test_case = test_case, .result = result_, .golden = golden},
+                  std::move(attempt))) {
     failure->flaky = tries > 1;
     Failure& kept = result_.failures.emplace_back(std::move(*failure));
     Investigation(trial_, domain, known_, progress_, kept).Diagnose();
   }
 }
 
-std::optional<std::string> Search::ReasonToSteer(const Case& test_case) {
+std::string Search::ReasonToSteer(const Case& test_case) {
   const auto model = hazards_.empty() ? nullptr : trial_.Inventoried(test_case.model);
-  if (model == nullptr) return std::nullopt;
+  if (model == nullptr) return "";
   const Features features = PredictFeatures(test_case, *model, habits_);
   for (const auto& [name, hazard] : hazards_) {
     if (hazard.hits >= kHitsBeforeSteering && HasAll(features, hazard.features))
       return hazard.reason;
   }
-  return std::nullopt;
+  return "";
 }
 
 void Search::NoteHazard(const std::string& name, const Case& test_case, const std::string& reason) {
@@ -110,36 +103,38 @@ void Search::NoteHazard(const std::string& name, const Case& test_case, const st
 
 void Search::RecordSetback(const Case& test_case, const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
-  if (verdict.outcome == Outcome::kNotRun) {
-    ++result_.not_run[verdict.reason];
-    return;
-  }
   (verdict.outcome == Outcome::kBroken ? result_.broken : result_.inconclusive)
       .push_back({test_case, verdict.reason});
   // Another deadline would cost as much again, and a model that does not build is not worth more.
-  hopeless_ |= attempt.reference.ranks.empty() ||
-               attempt.reference.end == Evidence::End::kTimeout ||
-               attempt.sharded.end == Evidence::End::kTimeout;
+  hopeless_ |= attempt.reference().ranks.empty() ||
+               attempt.reference().end == Evidence::End::kTimeout ||
+               attempt.sharded().end == Evidence::End::kTimeout;
 }
 
-std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
-                                      const std::shared_ptr<const Golden>& golden) {
+bool Search::Observe(const Turn& turn, const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
   for (const std::string& note : verdict.notes) {
     if (result_.notes.size() < kNotesMax) result_.notes.insert(note);
   }
-  if (!verdict.agrees() && !verdict.found()) {
-    RecordSetback(test_case, attempt);
-    return std::nullopt;
+  const bool ran = verdict.outcome != Outcome::kNotRun;
+  if (ran && !verdict.compared()) RecordSetback(turn.test_case, attempt);
+  if (verdict.compared()) {
+    result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
+    for (const StepMemory& memory : attempt.memory) {
+      MemoryPeak& most = result_.peaks[{memory.step, memory.ranks.size()}];
+      if (memory.peak() >= most.memory.peak()) most = {turn.test_case, memory};
+    }
   }
-  result_.tally.Count(attempt.sharded.ranks.empty() ? 0 : test_case.world, attempt.spread);
-  result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
-  for (const StepMemory& memory : attempt.memory) {
-    MemoryPeak& most = result_.peaks[{memory.step, memory.ranks.size()}];
-    if (memory.peak() >= most.memory.peak()) most = {test_case, memory};
-  }
-  if (verdict.agrees()) return std::nullopt;
+  const bool is_new = verdict.found() && RecordFailure(turn, attempt);
+  exploration_.barren = ran ? 0 : exploration_.barren + 1;
+  exploration_.cases_run += ran ? 1 : 0;
+  exploration_.spent += Since(exploration_.turn_began);
+  return is_new;
+}
 
+bool Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
+  const Case& test_case = turn.test_case;
+  const Verdict& verdict = attempt.verdict;
   habits_ = ObserveHabits(attempt);
   const std::string signature = verdict.finding.Signature();
   const bool cuts_short = verdict.finding.CutsCaseShort();
@@ -154,29 +149,29 @@ std::optional<Failure> Search::Record(const Case& test_case, Attempt attempt,
       hazards_[fmt::format("{} {}", reason, fmt::join(match->symptom->features, " "))] = {
           match->symptom->features, kHitsBeforeSteering, reason};
     }
-  } else if (cuts_short && !attempt.sharded.survived) {
+  } else if (cuts_short && !attempt.sharded().survived) {
     NoteHazard(signature, test_case, "steered round a finding");
   }
   for (Failure& seen : match ? result_.known : result_.failures) {
     if (match ? seen.known->id == match->bug->id : IsLike(seen, test_case, verdict.finding)) {
       ++seen.hits;
-      return std::nullopt;
+      return false;
     }
   }
-  Failure failure;
-  failure.drawn = failure.smallest = test_case;
-  failure.attempt = std::move(attempt);
-  failure.golden = golden;
-  if (!match) return failure;
-  failure.known = *match->bug;
-  failure.blame = Blame::kPyTorch;
-  result_.known.push_back(std::move(failure));
-  return std::nullopt;
+  if (!match) return true;
+  result_.known.push_back({.drawn = test_case,
+                           .smallest = test_case,
+                           .attempt = attempt,
+                           .golden = turn.golden,
+                           .blame = Blame::kPyTorch,
+                           .known = *match->bug});
+  return false;
 }
 
-void Search::Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget) {
+void Search::Investigate(Failure failure) {
+  const ShrinkBudget& budget = exploration_.budget.shrink;
   Failure& kept = result_.failures.emplace_back(std::move(failure));
-  Investigation investigation(trial_, domain, known_, progress_, kept);
+  Investigation investigation(trial_, *exploration_.domain, known_, progress_, kept);
   bool confirmed = false;
   try {
     confirmed = investigation.Confirm();

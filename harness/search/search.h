@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/search/investigate.h"
+#include "harness/search/loop.h"
 
 namespace shardcheck {
 
@@ -16,7 +17,7 @@ struct SearchBudget {
 };
 
 // Checks one property of one subject, adding to `result` as it goes.
-class Search {
+class Search : private Strategy {
  public:
   // All arguments must outlive the search.
   Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
@@ -42,13 +43,30 @@ class Search {
     std::string reason;
   };
 
-  std::optional<std::string> ReasonToSteer(const Case& test_case);
-  // Returns the failure if it is new, and not a known bug's.
-  std::optional<Failure> Record(const Case& test_case, Attempt attempt,
-                                const std::shared_ptr<const Golden>& golden);
+  // One call of Explore.
+  struct Exploration {
+    const Domain* domain = nullptr;
+    uint64_t seed = 0;
+    SearchBudget budget;
+    std::shared_ptr<const Golden> golden;
+    int64_t draws = 0;
+    int cases_run = 0;
+    // Draws in a row that could not be run.
+    int barren = 0;
+    Seconds spent{0};
+    Clock::time_point turn_began;
+  };
+
+  std::optional<Turn> Next() override;
+  bool Observe(const Turn& turn, const Attempt& attempt) override;
+  void Investigate(Failure failure) override;
+
+  // Empty if there is none.
+  std::string ReasonToSteer(const Case& test_case);
+  // Returns whether the failure is new, and not a known bug's.
+  bool RecordFailure(const Turn& turn, const Attempt& attempt);
   void RecordSetback(const Case& test_case, const Attempt& attempt);
   void NoteHazard(const std::string& name, const Case& test_case, const std::string& reason);
-  void Investigate(const Domain& domain, Failure failure, const ShrinkBudget& budget);
   // Two bugs can share a signature, so a case must also nest what the earlier failure needs.
   bool IsLike(const Failure& seen, const Case& test_case, const Finding& finding);
   // Counts the newest failure as a hit of an earlier one that it is like, if there is one.
@@ -58,6 +76,7 @@ class Search {
   const std::vector<KnownBug>& known_;
   const Progress& progress_;
   PropertyResult& result_;
+  Exploration exploration_;
   Habits habits_;
   std::map<std::string, Hazard> hazards_;
   bool always_fresh_ = false;

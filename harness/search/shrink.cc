@@ -55,7 +55,7 @@ class Candidates {
     AddLowerValues();
     AddEarlierChoices();
     // The hunt has too many axes for these, and too many findings.
-    if (!domain_.subject().generated) AddJointMoves();
+    if (!domain_.sparse()) AddJointMoves();
     for (Case& candidate : cases_) candidate = domain_.Normalized(std::move(candidate));
     return std::move(cases_);
   }
@@ -108,9 +108,9 @@ class Candidates {
     With([](Case& next) { next.options.clear(); });
     for (const Option& option : domain_.options()) {
       for (const std::string& value : option.values) {
-        if (value == Chosen(from_, option.name)) break;
-        With([&](Case& next) { Choose(next, option.name, value); });
-        if (!option.even && option.name != "saved_shard") break;
+        if (value == option.In(from_)) break;
+        With([&](Case& next) { option.Choose(next, value); });
+        if (!option.even && option.same_as == nullptr) break;
       }
     }
   }
@@ -120,9 +120,7 @@ class Candidates {
     for (size_t axis = 0; axis < point_.size(); ++axis) {
       const bool paired = axis + 1 < point_.size() && domain_.axes()[axis + 1].of_checkpoint;
       for (const int64_t index : LowerIndices(point_[axis])) {
-        // The hunt's choices are alternatives, and only the first is simpler.
-        if (index > 0 && domain_.subject().generated && !domain_.axes()[axis].space->ordered())
-          break;
+        if (index > 0 && domain_.axes()[axis].sparse) break;
         Point next = point_;
         next[axis] = index;
         At(from_.world, next);

@@ -15,6 +15,7 @@ using Outcome = Verdict::Outcome;
 using InventoryPointer = std::shared_ptr<const Inventory>;
 
 constexpr size_t kDescriptionsMax = 256;
+const Evidence kNothingRan;
 
 State CastLike(State source, const Report& state) {
   for (NamedTensor& entry : source) {
@@ -64,16 +65,10 @@ bool AnyBusy(const Evidence& evidence) {
 }
 
 bool RefusedWhereItMay(const Plan& plan, const RankRecord& reference) {
-  const auto last = std::find_if(plan.reference.rbegin(), plan.reference.rend(),
+  const Steps& steps = plan.stages.front().steps;
+  const auto last = std::find_if(steps.rbegin(), steps.rend(),
                                  [&](const Step& step) { return Label(step) == plan.refusable; });
-  return reference.ending == Ending::kRaised &&
-         reference.steps_begun == plan.reference.rend() - last;
-}
-
-// The check whose expected report is the property's result.
-const Check& ResultCheck(const Plan& plan, const Property& property) {
-  const auto is_result = [&](const Check& check) { return check.expected == property.result; };
-  return *std::find_if(plan.checks.begin(), plan.checks.end(), is_result);
+  return reference.ending == Ending::kRaised && reference.steps_begun == steps.rend() - last;
 }
 
 Verdict AcceptedThoughDeclared(const Plan& plan) {
@@ -81,9 +76,7 @@ Verdict AcceptedThoughDeclared(const Plan& plan) {
     return Verdict::Of(Outcome::kBroken,
                        "one device accepts a checkpoint that the subject says it refuses");
   }
-  const std::string text = "accepts parameters that the subject says it refuses";
-  return OnSingleDevice(Verdict::Of(
-      {.kind = Kind::kAccepted, .message = "one device " + text, .lines = {{"one device", text}}}));
+  return OnSingleDevice(Verdict::Of({.code = Code::kAccepted, .details = {Refusal{}}}));
 }
 
 bool DeclaresRefusal(const RankRecord& reference) {
@@ -92,6 +85,10 @@ bool DeclaresRefusal(const RankRecord& reference) {
 }
 
 }  // namespace
+
+const Evidence& Attempt::reference() const { return stages.empty() ? kNothingRan : stages.front(); }
+
+const Evidence& Attempt::sharded() const { return stages.size() < 2 ? kNothingRan : stages.back(); }
 
 Trial::Trial(Executor& executor, const Subject& subject, std::vector<ToleranceRule> rules)
     : executor_(executor), subject_(subject), rules_(std::move(rules)) {
@@ -111,14 +108,14 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
     return executor_.Perform(subject_.name, kSingleDevice, steps, {}, false);
   };
   if (subject_.has_where) {
-    const Evidence evidence = perform({{"admit", {{"params", build.params}}}});
+    const Evidence evidence = perform({{Op::kAdmit, {{"params", build.params}}}});
     if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
     if (!evidence.ranks[0].reports.at("admission").facts().at("admitted").get<bool>()) {
       return Verdict::Of(Outcome::kNotRun, "the subject's where excludes the parameters");
     }
   }
   Steps steps = BuildSteps(build, !executor_.HasValues(), control);
-  steps.push_back({"describe"});
+  steps.push_back({Op::kDescribe});
   const Evidence evidence = perform(steps);
   if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
   auto inventory = std::make_shared<const Inventory>(evidence.ranks[0]);
@@ -189,63 +186,47 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
 }
 
 bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& options,
-                               Attempt& attempt) {
-  const Property& property = FindProperty(setting.test_case.property);
+                               const std::vector<ToleranceRule>& rules, Attempt& attempt) {
   Plan& plan = attempt.plan;
   Verdict& verdict = attempt.verdict;
-  std::vector<ToleranceRule> rules = rules_;
-  if (options.golden != nullptr) {
-    plan.source = options.golden->source;
-    rules.insert(rules.end(), options.golden->tolerances.begin(), options.golden->tolerances.end());
-  }
-  attempt.reference = {.ranks = {{.ending = Ending::kFinished}}};
-  if (!plan.reference.empty()) {
-    attempt.reference = executor_.Perform(
-        subject_.name, kSingleDevice, plan.reference,
-        options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source,
-        options.fresh);
-  }
-  RankRecord& reference = attempt.reference.ranks.front();
+  Evidence& evidence = attempt.stages.emplace_back(
+      plan.reference().empty()
+          ? Evidence{.ranks = {{.ending = Ending::kFinished}}}
+          : executor_.Perform(
+                subject_.name, kSingleDevice, plan.reference(),
+                options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source,
+                options.fresh));
+  RankRecord& reference = evidence.ranks.front();
   const bool declared = DeclaresRefusal(reference);
   const bool refused = RefusedWhereItMay(plan, reference);
   if (refused && options.golden != nullptr) {
-    verdict = OnSingleDevice(JudgeEnding(attempt.reference));
-    verdict.finding.lines.front().label = Who({kOneDevice});
+    verdict = OnSingleDevice(JudgeEnding(evidence));
+    std::get<Whereabouts>(verdict.finding.details.front()).ranks = {kOneDevice};
   } else if (reference.ending != Ending::kFinished && !refused) {
-    verdict = JudgeSingleDevice(attempt.reference);
+    verdict = JudgeSingleDevice(evidence);
   } else if (declared && !refused) {
     verdict = AcceptedThoughDeclared(plan);
-  } else if (!refused && !property.result.empty()) {
-    Report& result = reference.reports.at(property.result);
-    const Check& check = ResultCheck(plan, property);
-    if (options.golden != nullptr) verdict = AdoptGolden(*options.golden, check, rules, result);
-    attempt.tolerances = CheckTolerances(check, result, plan.source, rules);
+  } else if (options.golden != nullptr) {
+    const std::string& result = FindProperty(setting.test_case.property).result;
+    verdict = AdoptGolden(*options.golden, plan.checks[plan.CheckAgainst(result)], rules,
+                          reference.reports.at(result));
   } else if (refused && options.reference_only) {
     verdict = declared ? Verdict::Of(Outcome::kNotRun, "the subject refuses the checkpoint")
-                       : JudgeSingleDevice(attempt.reference);
-  }
-  for (const Check& check : plan.checks) {
-    const Report* expected =
-        check.form == Check::Form::kUnchanged ? nullptr : reference.Find(check.expected);
-    attempt.check_tolerances.push_back(expected == nullptr ? Tolerances()
-                                       : check.expected == property.result
-                                           ? attempt.tolerances
-                                           : CheckTolerances(check, *expected, plan.source, rules));
+                       : JudgeSingleDevice(evidence);
   }
   return refused;
 }
 
-void Trial::PerformOnRanks(int world, const Steps& steps, bool fresh, bool refusing,
-                           Attempt& attempt) {
+void Trial::PerformOnRanks(const Stage& stage, bool fresh, bool refusing, Attempt& attempt) {
   const auto perform = [&](bool anew) {
-    attempt.sharded = executor_.Perform(subject_.name, world, steps, attempt.plan.source, anew);
+    return executor_.Perform(subject_.name, stage.world, stage.steps, attempt.plan.source, anew);
   };
-  perform(fresh);
+  Evidence& evidence = attempt.stages.emplace_back(perform(fresh));
   // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
-  if (refusing && !fresh && AnyBusy(attempt.sharded)) perform(true);
-  for (StepMemory& step : MeasureMemory(attempt.sharded)) attempt.memory.push_back(std::move(step));
+  if (refusing && !fresh && AnyBusy(evidence)) evidence = perform(true);
+  for (StepMemory& step : MeasureMemory(evidence)) attempt.memory.push_back(std::move(step));
   for (const char* name : {kFilledReport, kShardedReport}) {
-    attempt.spread.Add(MeasureSpread(Sightings(attempt.sharded, name)));
+    attempt.spread.Add(MeasureSpread(Sightings(evidence, name)));
   }
 }
 
@@ -253,13 +234,13 @@ Plan Trial::Prepare(const Setting& setting) {
   const Property& property = FindProperty(setting.test_case.property);
   const Subject& subject = setting.subject;
   Plan plan = property.plan(setting);
+  plan.Validate();
   plan.source = SpoolState(std::move(plan.source));
   if (!setting.values) {
     RemoveValues(setting, plan);
   } else if (property.counts_memory && !subject.compiled &&
              (subject.counts_memory || setting.model.IsLarge())) {
-    CountMemory(plan.saving);
-    CountMemory(plan.sharded);
+    for (size_t i = 1; i < plan.stages.size(); ++i) CountMemory(plan.stages[i].steps);
   }
   return plan;
 }
@@ -268,36 +249,33 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
   Plan& plan = attempt.plan = Prepare(setting);
   if (subject_.counts_memory && (!setting.values || subject_.compiled))
     attempt.verdict.notes.insert("memory is counted only for Python subjects on real ranks");
-  fs::path folder;
-  if (plan.keeps_files) {
-    const std::optional<fs::path> made = executor_.CaseFolder();
-    if (!made) {
-      attempt.verdict = Verdict::Of(Outcome::kNotRun,
-                                    "the machines of a cluster share no folder for saved files");
-      return;
-    }
-    folder = *made;
-    for (Steps* steps : {&plan.reference, &plan.saving, &plan.sharded}) {
-      if (!steps->empty())
-        steps->insert(steps->begin(), {"prepare:folder", {{"path", folder.string()}}});
-    }
+  const std::optional<fs::path> folder = plan.keeps_files ? executor_.CaseFolder() : fs::path();
+  if (!folder) {
+    attempt.verdict =
+        Verdict::Of(Outcome::kNotRun, "the machines of a cluster share no folder for saved files");
+    return;
   }
-  const bool refused = PerformOnOneDevice(setting, options, attempt);
+  for (Stage& stage : plan.stages) {
+    if (plan.keeps_files && !stage.steps.empty())
+      stage.steps.insert(stage.steps.begin(), {Op::kPrepareFolder, {{"path", folder->string()}}});
+  }
+  std::vector<ToleranceRule> rules = rules_;
+  if (options.golden != nullptr) {
+    plan.source = options.golden->source;
+    rules.insert(rules.end(), options.golden->tolerances.begin(), options.golden->tolerances.end());
+  }
+  const bool refused = PerformOnOneDevice(setting, options, rules, attempt);
   if (!attempt.verdict.agrees() || options.reference_only) return;
 
-  const bool refusing = refused || !plan.may_refuse.empty();
-  Assessment assessment(setting, folder, attempt);
-  if (!plan.saving.empty()) {
-    PerformOnRanks(plan.saving_world, plan.saving, options.fresh, refusing, attempt);
-    if (!assessment.JudgeWorld(plan.saving)) return;
-  }
-  PerformOnRanks(plan.ends_on_one_device ? kSingleDevice : setting.test_case.world, plan.sharded,
-                 options.fresh, refusing, attempt);
-  if (refused) {
-    const bool declared = plan.expects_refusal || DeclaresRefusal(attempt.reference.ranks.front());
-    attempt.verdict = JudgeRefusal(attempt.reference, attempt.sharded, declared);
-  } else {
-    assessment.JudgeWorld(plan.sharded);
+  Assessment assessment(setting, rules, *folder, attempt);
+  for (size_t i = 1; i < plan.stages.size(); ++i) {
+    PerformOnRanks(plan.stages[i], options.fresh, refused || !plan.may_refuse.empty(), attempt);
+    if (refused && i + 1 == plan.stages.size()) {
+      const bool declared = plan.expects_refusal || DeclaresRefusal(attempt.reference().ranks[0]);
+      attempt.verdict = JudgeRefusal(attempt.reference(), attempt.sharded(), declared);
+    } else if (!assessment.JudgeStage()) {
+      return;
+    }
   }
 }
 

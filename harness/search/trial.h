@@ -9,6 +9,7 @@
 #include "harness/checkpoint/goldens/golden.h"
 #include "harness/judge/memory.h"
 #include "harness/judge/spread.h"
+#include "harness/judge/tensors.h"
 #include "harness/search/weights.h"
 #include "properties/plan/steps.h"
 #include "properties/property.h"
@@ -31,18 +32,18 @@ struct TrialOptions {
 struct Attempt {
   Verdict verdict;
   Plan plan;
-  // For the property's result, and for each of the plan's checks.
-  Tolerances tolerances;
-  std::vector<Tolerances> check_tolerances;
-  // The position of the check that gave the verdict, if one did.
+  // What each of the plan's stages did, as far as they ran.
+  std::vector<Evidence> stages;
+  // The position of the check that gave the verdict, if one did, and what it allowed.
   std::optional<size_t> failed_check;
+  Tolerances tolerances;
   Spread spread;
-  // Without ranks if that side was not run.
-  Evidence reference;
-  // The last world that ran.
-  Evidence sharded;
   // Empty unless it was counted.
   std::vector<StepMemory> memory;
+
+  // One device's stage, and the last that ran after it. Each has no ranks if there is none.
+  const Evidence& reference() const;
+  const Evidence& sharded() const;
 };
 
 // Runs cases of one subject, on one device and on ranks, and judges them.
@@ -70,8 +71,9 @@ class Trial {
   static Plan Prepare(const Setting& setting);
   void Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt);
   // Returns whether the single device refused.
-  bool PerformOnOneDevice(const Setting& setting, const TrialOptions& options, Attempt& attempt);
-  void PerformOnRanks(int world, const Steps& steps, bool fresh, bool refusing, Attempt& attempt);
+  bool PerformOnOneDevice(const Setting& setting, const TrialOptions& options,
+                          const std::vector<ToleranceRule>& rules, Attempt& attempt);
+  void PerformOnRanks(const Stage& stage, bool fresh, bool refusing, Attempt& attempt);
 
   Executor& executor_;
   const Subject& subject_;

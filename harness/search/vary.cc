@@ -26,8 +26,8 @@ void AddBuildFields(const Domain& domain, const Case& from, std::vector<Field>& 
   const Point point = domain.PointOf(from);
   for (size_t i = 0; i < point.size(); ++i) {
     const Axis& axis = domain.axes()[i];
-    // Of the hunt's choices, only taking one away says anything.
-    const bool sparse = domain.subject().generated && !axis.space->ordered();
+    // Of a sparse axis's choices, only taking one away says anything.
+    const bool sparse = axis.sparse;
     Field field;
     if (!axis.name.empty()) field.before = axis.name + "=";
     if (axis.of_checkpoint) field.after = " in the checkpoint";
@@ -59,7 +59,7 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
   const auto add_lone = [&](const std::string& label, const auto& change) {
     AddVariant(fields.emplace_back(), label, from, change);
   };
-  if (from.route == kOwn && domain.property().loads && domain.property().name != "optimizer") {
+  if (from.route == kOwn && domain.property().loads && !domain.property().routes_optimizer) {
     add_lone("PyTorch's own loader", [](Case& c) { c.route = "state_dict"; });
   } else if (from.route == kOwn && !domain.property().loads) {
     add_lone("PyTorch's own save", [](Case& c) { c.route = "full"; });
@@ -77,7 +77,7 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
   fields.push_back(shard);
   for (const auto& chosen : from.options) {
     const std::string& name = chosen.first;
-    add_lone(name + "=" + MakeOption(name).values.front(), [&](Case& c) { c.options.erase(name); });
+    add_lone(name + "=" + FindOption(name).values.front(), [&](Case& c) { c.options.erase(name); });
   }
   AddBuildFields(domain, from, fields);
   for (Field& field : fields) {

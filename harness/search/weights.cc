@@ -46,7 +46,7 @@ std::variant<State, Verdict> WeightStore::Fetch(const Json& params) {
     if (kept.params == params) return kept.state;
   }
   const Evidence evidence = executor_.Perform(subject_.name, kSingleDevice,
-                                              {{"weights", {{"params", params}}}}, {}, false);
+                                              {{Op::kWeights, {{"params", params}}}}, {}, false);
   const RankRecord& record = evidence.ranks.front();
   if (record.error_type == "BadTarget") throw BadInput(record.error_text);
   if (record.error_type == "TargetUnavailable") throw Unavailable(record.error_text);

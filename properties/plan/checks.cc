@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/core/base/text.h"
+#include "harness/core/tensor/values.h"
 #include "harness/judge/unchanged.h"
+#include "harness/judge/wording.h"
 #include "properties/plan/saved_files.h"
 
 namespace shardcheck {
@@ -43,29 +46,75 @@ bool HasFiniteValue(const Holding& holding) {
   return holding.role == Role::kObject;
 }
 
-Verdict JudgeUnchanged(const Check& check, const Grounds& grounds) {
-  std::optional<Finding> finding = CompareWithEarlier(
-      Sightings(grounds.ranks, check.report, check.expected), check.what, grounds.narrowed);
-  if (!finding) return {};
-  finding->step = check.step;
-  return Verdict::Of(*finding);
+bool IsUntouched(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!IsReferencePoison(tensor, i)) return false;
+  }
+  return tensor.size() > 0;
 }
 
-Verdict JudgeAgainstOneDevice(const Check& check, const Grounds& grounds) {
-  const Report* expected = grounds.reference.Find(check.expected);
-  std::vector<Sighting> sightings = Sightings(grounds.ranks, check.report, check.before);
-  if (check.form == Check::Form::kTwoRuns)
-    sightings = {{kOneDevice, grounds.reference.Find(check.report)}};
-  // A subject's own load need not say which keys did not fit.
-  if (expected == nullptr || sightings.empty()) return {};
-  const std::vector<Holding>& wanted = expected->holdings();
+// The single device is the oracle, so it is held to the checkpoint first: a load that does nothing
+// there would otherwise agree with one that does nothing on the ranks.
+Verdict JudgeAgainstSource(const Report& loaded, const Grounds& grounds) {
+  const Setting& setting = grounds.setting;
+  const bool same_build = setting.test_case.model == setting.test_case.saved;
+  Verdict verdict;
+  Names skipped;
+  bool skips_parameter = false;
+  for (const NamedTensor& entry : grounds.source) {
+    const Holding* holding = loaded.Find(entry.key);
+    if (holding == nullptr || !holding->local) continue;
+    if (IsUntouched(*holding->local)) {
+      skipped.push_back(entry.key);
+      skips_parameter |= holding->role == Role::kParameter;
+      verdict.notes.insert(
+          fmt::format("one device leaves '{}' as it was, so ranks must too", entry.key));
+    } else if (same_build && *holding->local != entry.tensor) {
+      verdict.notes.insert(fmt::format(
+          "one device changes '{}' as it loads; ranks are compared with the result, which only a "
+          "golden can vouch for",
+          entry.key));
+    }
+  }
+  const bool does_nothing = !skipped.empty() && skipped.size() == grounds.source.size();
+  if (same_build && (does_nothing || (skips_parameter && !setting.subject.own_reference))) {
+    return Verdict::Of(
+        Verdict::Outcome::kBroken,
+        fmt::format("on one device, the load leaves {} unloaded", QuotedFew(skipped)));
+  }
+  return verdict;
+}
+
+Verdict JudgeUnchanged(const Check& check, const Grounds& grounds) {
+  std::vector<Sighting> sightings = Sightings(grounds.actual, check.actual.report);
+  for (Sighting& sighting : sightings)
+    sighting.before = grounds.expected.ranks.at(sighting.rank).Find(check.expected.report);
+  const std::optional<Finding> finding =
+      CompareWithEarlier(sightings, check.what, grounds.narrowed);
+  return finding ? Verdict::Of(*finding) : Verdict();
+}
+
+Verdict JudgeKeys(const Check& check, const Report& expected, const Grounds& grounds) {
+  if (check.needs_entries && expected.holdings().empty())
+    return Verdict::Of(Verdict::Outcome::kInconclusive, "the model has no key to compare");
+  const std::optional<Finding> finding =
+      CompareKeys(expected, Sightings(grounds.actual, check.actual.report), check.what);
+  return finding ? Verdict::Of(*finding) : Verdict();
+}
+
+Verdict JudgeAgainstOneDevice(const Check& check, const Report& expected, const Grounds& grounds) {
+  std::vector<Sighting> sightings = Sightings(grounds.actual, check.actual.report, check.before);
+  if (sightings.empty()) return {};
+  const bool on_one_device = check.actual.stage == kReferenceStage;
+  if (on_one_device) sightings.front().rank = kOneDevice;
+  const std::vector<Holding>& wanted = expected.holdings();
   if (check.precision == Check::Precision::kOutput &&
       std::none_of(wanted.begin(), wanted.end(), HasFiniteValue)) {
     return Verdict::Of(Verdict::Outcome::kInconclusive,
                        "no output of one device has a finite value");
   }
   const Setting& setting = grounds.setting;
-  Verdict verdict = JudgeTensors({.report = *expected,
+  Verdict verdict = JudgeTensors({.report = expected,
                                   .tolerances = grounds.tolerances,
                                   .step = check.step,
                                   .what = check.what,
@@ -74,15 +123,17 @@ Verdict JudgeAgainstOneDevice(const Check& check, const Grounds& grounds) {
                                   .whole = check.whole,
                                   .poisoned = check.poisoned,
                                   .objects = check.objects,
-                                  .values = setting.values},
+                                  .values = setting.values,
+                                  .computed = check.precision >= Check::Precision::kUpdated},
                                  sightings);
-  if (wanted.empty() && !verdict.found()) return {};
+  if (wanted.empty() && !check.needs_entries && !verdict.found()) return {};
   if (check.premise) verdict.notes.clear();
-  if (check.premise && verdict.found() && verdict.finding.kind == Kind::kValues) {
-    return Verdict::Of(Verdict::Outcome::kInconclusive,
-                       "known values could not be put into the shards: " + verdict.finding.message);
+  if (check.premise && verdict.found() && verdict.finding.kind() == Kind::kValues) {
+    return Verdict::Of(
+        Verdict::Outcome::kInconclusive,
+        "known values could not be put into the shards: " + Explain(verdict.finding).message);
   }
-  if (check.form == Check::Form::kTwoRuns) verdict.finding.ranks.clear();
+  if (on_one_device) verdict.finding.ranks.clear();
   return verdict;
 }
 
@@ -107,36 +158,28 @@ Tolerances CheckTolerances(const Check& check, const Report& expected, const Sta
 }
 
 Verdict JudgeCheck(const Check& check, const Grounds& grounds) {
+  const Report* expected = grounds.expected.ranks.front().Find(check.expected.report);
   Verdict verdict;
   if (check.form == Check::Form::kUnchanged) {
     verdict = JudgeUnchanged(check, grounds);
+  } else if (expected == nullptr) {
+    return {};  // A subject's own load need not say which keys did not fit.
   } else if (check.form == Check::Form::kFiles) {
-    verdict = JudgeSavedFiles(check, grounds);
+    verdict = JudgeSavedFiles(check, *expected, grounds);
+  } else if (check.form == Check::Form::kSource) {
+    verdict = JudgeAgainstSource(*expected, grounds);
+  } else if (check.form == Check::Form::kKeys) {
+    verdict = JudgeKeys(check, *expected, grounds);
   } else {
-    verdict = JudgeAgainstOneDevice(check, grounds);
+    verdict = JudgeAgainstOneDevice(check, *expected, grounds);
   }
-  if (check.precision == Check::Precision::kUpdated ||
-      check.precision == Check::Precision::kOutput) {
-    // That warning is about a user's tolerance for generated values.
-    std::erase_if(verdict.notes,
-                  [](const std::string& note) { return note.starts_with("the tolerance"); });
-  }
-  verdict.finding.kind = check.kind.value_or(verdict.finding.kind);
-  if (check.what != "model" && check.what != "saved state") verdict.finding.site = check.what;
-  if (verdict.found() && !verdict.finding.site.empty() && check.form != Check::Form::kUnchanged &&
-      verdict.finding.kind != Kind::kKeys) {
-    verdict.finding.lines.insert(verdict.finding.lines.begin(), {"in", check.what});
-    verdict.finding.message = check.what + ": " + verdict.finding.message;
-  }
+  Finding& finding = verdict.finding;
+  finding.code = check.code.value_or(finding.code);
+  finding.what = check.what;
+  finding.origin = check.origin;
+  if (finding.step.empty()) finding.step = check.step;
+  if (!check.of_model && check.form != Check::Form::kKeys) finding.site = check.what;
   return verdict;
-}
-
-std::optional<int> StepThatReports(const Steps& steps, const std::string& name) {
-  for (int i = 0; i < std::ssize(steps); ++i) {
-    const Json& arguments = steps[i].arguments;
-    if (arguments.value("name", "") == name || arguments.value("watch", "") == name) return i;
-  }
-  return std::nullopt;
 }
 
 }  // namespace shardcheck

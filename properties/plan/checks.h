@@ -12,9 +12,10 @@ Tolerances CheckTolerances(const Check& check, const Report& expected, const Sta
 // What a check is made on.
 struct Grounds {
   const Setting& setting;
-  const RankRecord& reference;
-  // The world that made the check's report.
-  const Evidence& ranks;
+  const State& source;
+  // What the stages of its two sides did.
+  const Evidence& expected;
+  const Evidence& actual;
   const Tolerances& tolerances;
   // Buffers that mixed precision may round at any time.
   const std::set<std::string>& narrowed;
@@ -23,8 +24,5 @@ struct Grounds {
 };
 
 Verdict JudgeCheck(const Check& check, const Grounds& grounds);
-
-// The position of the step that makes the report `name`, if there is one.
-std::optional<int> StepThatReports(const Steps& steps, const std::string& name);
 
 }  // namespace shardcheck

@@ -1,78 +1,60 @@
 #include "properties/plan/options.h"
 
-#include <map>
+#include <algorithm>
 
 namespace shardcheck {
-namespace {
 
-// docs/reference/properties.md says what each means.
-const std::map<std::string, Names>& OptionValues() {
-  static const std::map<std::string, Names> values = [] {
-    const Names flag = {"no", "yes"};
-    Names shards = {"same"};
-    shards.insert(shards.end(), ShardingRecipes().begin(), ShardingRecipes().end());
-    return std::map<std::string, Names>{
-        {"checkpointing", {"first", "last"}},
-        {"cpu_offload", flag},
-        {"damage",
-         {"missing", "extra", "longer", "shorter", "extra_dimension", "cut_file", "lost_file"}},
-        {"entry", {"first", "last", "buffer", "any"}},
-        {"extras", {"none", "flat", "nested"}},
-        {"flatten_optimizer_state_dict", flag},
-        {"format", {"dcp", "dcp_async", "safetensors"}},
-        {"fsdp1_state", {"full", "sharded", "local"}},
-        {"gradients", {"cleared", "kept", "one_missing"}},
-        {"groups", {"one", "two", "empty_last", "empty_first", "subset", "with_frozen"}},
-        {"history", {"none", "forward", "inference", "backward", "freeze"}},
-        {"ignore_frozen_params", flag},
-        {"optimizer", {"adam", "momentum", "sgd", "adamw", "adagrad", "rmsprop"}},
-        {"part", {"whole", "adapters"}},
-        {"restore", {"after_sharding", "before_sharding", "one_device"}},
-        {"saved_shard", shards},
-        {"saved_world", {"same"}},
-        {"saved_wrappers", {"same", "none"}},
-        {"scheduler", flag},
-        {"settings", {"default", "unusual"}},
-        {"submodules", {"all", "prefixed", "unprefixed"}},
-        {"target", {"fresh", "stepped"}},
-        {"updates", {"some", "none"}},
-        {"values", {"contiguous", "strided"}},
-        {"via", {"memory", "dcp"}},
-        {"with_optimizer", flag},
-    };
-  }();
-  return values;
-}
-
-}  // namespace
-
-Option MakeOption(const std::string& name, std::function<bool(const Case&)> applies) {
-  if (!applies) applies = [](const Case&) { return true; };
-  return {name, OptionValues().at(name), std::move(applies)};
-}
-
-const std::string& Chosen(const Case& test_case, const std::string& name) {
+const std::string& Option::In(const Case& test_case) const {
   const auto found = test_case.options.find(name);
-  return found != test_case.options.end() ? found->second : OptionValues().at(name).front();
+  return found != test_case.options.end() ? found->second : values.front();
 }
 
-void Choose(Case& test_case, const std::string& name, const std::string& value) {
+void Option::Choose(Case& test_case, const std::string& value) const {
   test_case.options.erase(name);
-  if (value != Chosen(test_case, name)) test_case.options[name] = value;
+  if (value != values.front()) test_case.options[name] = value;
 }
 
-Names OptionNames() {
-  Names names;
-  for (const auto& entry : OptionValues()) names.push_back(entry.first);
-  return names;
+Option Option::When(Predicate predicate) const {
+  Option copy = *this;
+  copy.applies = std::move(predicate);
+  return copy;
 }
 
-void RequireOption(const std::string& name, const std::string& value) {
-  RequireKnown("option", name, OptionNames());
-  for (int world = 1; name == "saved_world" && world <= kWorldMax; ++world) {
-    if (value == std::to_string(world)) return;
-  }
-  RequireKnown(name, value, OptionValues().at(name));
+Option Option::OnRoutes(const Names& routes) const {
+  return When([routes](const Case& test_case) { return Contains(routes, test_case.route); });
+}
+
+Option Option::Evenly() const {
+  Option copy = *this;
+  copy.even = true;
+  return copy;
+}
+
+Option Option::Without(const Names& some) const {
+  Option copy = *this;
+  copy.excluded = some;
+  return copy;
+}
+
+Option Option::Rarely(const Names& some) const {
+  Option copy = *this;
+  copy.rare = some;
+  return copy;
+}
+
+PropertyOptions RareOptions(PropertyOptions options) {
+  options.push_back(kCheckpointing.When([](const Case& test_case) {
+    return std::any_of(test_case.stacks.begin(), test_case.stacks.end(), [](const Stack& stack) {
+      return !stack.path.empty() && stack.recipes.front() == "checkpoint";
+    });
+  }));
+  for (Option& option : options) option.rare = option.values;
+  return options;
+}
+
+PropertyOptions operator+(PropertyOptions first, const PropertyOptions& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 }  // namespace shardcheck

@@ -8,31 +8,51 @@
 
 namespace shardcheck {
 
-// One of a property's own choices. Cases draw, shrink and vary every option alike.
+// One of a property's own choices. Cases draw, shrink, vary and store every option alike. A case
+// stores only the options that are not at their default.
 struct Option {
+  using Predicate = std::function<bool(const Case&)>;
+
   std::string name;
   // The default comes first.
-  Names values;
-  // Whether it means anything in a case.
-  std::function<bool(const Case&)> applies;
+  Names values = {"no", "yes"};
   // Whether the default is drawn no more often than the others.
   bool even = false;
-};
+  // Whether the default is a choice like any other, and so is named in descriptions and features.
+  bool always_named = false;
+  // For an option whose default is "the same as the case's": that value, which is not stored.
+  std::string (*same_as)(const Case&) = nullptr;
+  // Whether it means anything in a case.
+  Predicate applies = [](const Case&) { return true; };
+  // The values that this subject cannot have, and those that only a search of every option draws.
+  Names excluded;
+  Names rare;
 
+  // The case's value, or the default.
+  const std::string& In(const Case& test_case) const;
+  bool IsOn(const Case& test_case) const { return test_case.options.contains(name); }
+  void Choose(Case& test_case, const std::string& value) const;
+
+  // Each returns a copy, as one property draws it.
+  Option When(Predicate predicate) const;
+  Option OnRoutes(const Names& routes) const;
+  Option Evenly() const;
+  Option Without(const Names& some) const;
+  Option Rarely(const Names& some) const;
+};
 using PropertyOptions = std::vector<Option>;
 
-// The option called `name`, with all of its values.
-Option MakeOption(const std::string& name, std::function<bool(const Case&)> applies = nullptr);
+// The options that several properties have.
+inline const Option kHistory = {"history", {"none", "forward", "inference", "backward", "freeze"}};
+inline const Option kCheckpointing = {"checkpointing", {"first", "last"}, true};
+inline const Option kCpuOffload = {"cpu_offload"};
+inline const Option kStridedValues = {"values", {"contiguous", "strided"}};
+inline const Option kFsdp1State = {"fsdp1_state", {"full", "sharded", "local"}, true};
+inline const Option kVia = {"via", {"memory", "dcp"}};
+inline const Option kWithOptimizer = {"with_optimizer"};
 
-// The case's value, or the default.
-const std::string& Chosen(const Case& test_case, const std::string& name);
-inline bool IsOn(const Case& test_case, const std::string& name) {
-  return test_case.options.contains(name);
-}
-void Choose(Case& test_case, const std::string& name, const std::string& value);
-
-Names OptionNames();
-// Throws BadInput.
-void RequireOption(const std::string& name, const std::string& value);
+// `options` and the order of checkpointing, all of them rare.
+PropertyOptions RareOptions(PropertyOptions options = {});
+PropertyOptions operator+(PropertyOptions first, const PropertyOptions& second);
 
 }  // namespace shardcheck

@@ -1,5 +1,7 @@
 #include "properties/plan/options.h"
 
+#include "properties/plan/training.h"
+#include "properties/property.h"
 #include "tests/unit/expect.h"
 #include "tests/unit/samples.h"
 
@@ -8,10 +10,10 @@ namespace {
 
 TEST(PropertyOption, IsStoredOnlyWhenItIsNotTheFirstValue) {
   Case test_case = SampleCase("optimizer");
-  EXPECT_EQ(Chosen(test_case, "groups"), "one");
-  Choose(test_case, "groups", "two");
-  EXPECT_EQ(Chosen(test_case, "groups"), "two");
-  Choose(test_case, "groups", "one");
+  EXPECT_EQ(kGroups.In(test_case), "one");
+  kGroups.Choose(test_case, "two");
+  EXPECT_EQ(kGroups.In(test_case), "two");
+  kGroups.Choose(test_case, "one");
   EXPECT_TRUE(test_case.options.empty());
 }
 

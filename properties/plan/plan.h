@@ -30,25 +30,53 @@ struct Setting {
   State Source(const Report& report) const;
 };
 
-// One comparison that a plan asks for. The driver and the repro script both make it.
+// The stages that every plan has. One device comes first, and these ranks last.
+inline constexpr const char* kReferenceStage = "one device";
+inline constexpr const char* kRanksStage = "ranks";
+
+// One world, and what it does. A stage without steps starts no process.
+struct Stage {
+  std::string name;
+  // Or kSingleDevice.
+  int world;
+  Steps steps;
+};
+
+// One side of a check: what each process of a stage reported under a name.
+struct Side {
+  std::string report;
+  std::string stage = kRanksStage;
+};
+
+// One comparison that a plan asks for.
 struct Check {
   enum class Form : uint8_t {
-    kRanks,      // Each rank's `report` against one device's `expected`.
-    kUnchanged,  // Each rank's `report` against its own `expected`, bit for bit.
-    kTwoRuns,    // One device's `report` against its own `expected`.
-    kFiles,      // The files that the ranks wrote against one device's `expected`.
+    kTensors,    // Each rank's keys and tensors against one device's.
+    kKeys,       // Only the keys. This needs no premise.
+    kUnchanged,  // Each rank against the rank of the same number, bit for bit.
+    kFiles,      // The files that the ranks wrote against one device's tensors.
+    kSource,     // One device's loaded tensors against the checkpoint.
   };
   // What may differ, unless the user says.
   enum class Precision : uint8_t { kMoved, kExact, kUpdated, kOutput };
 
-  Form form = Form::kRanks;
-  std::string report;
-  std::string expected;
+  // The ranks' report `name` against one device's. Findings call it by that name.
+  static Check Of(const std::string& name, const std::string& step,
+                  Precision precision = Precision::kMoved);
+
+  bool HasTolerances() const { return form == Form::kTensors || form == Form::kFiles; }
+
+  Form form = Form::kTensors;
+  Side actual;
+  Side expected;
   // The step that a finding is laid to, and the name of the thing in explanations.
   std::string step;
   std::string what;
+  Precision precision = Precision::kMoved;
   // The ranks' earlier report whose layouts must be kept. May be empty.
   std::string before;
+  // Whether it is of the model's own state. Other findings say what they are in.
+  bool of_model = false;
   // Whether the report is of the live model, whose ties count.
   bool live = false;
   bool whole = false;
@@ -57,25 +85,33 @@ struct Check {
   bool objects = true;
   // Whether wrong values mean only that the case could not be set up.
   bool premise = false;
-  Precision precision = Precision::kMoved;
+  // Whether an empty report is inconclusive.
+  bool needs_entries = false;
+  // False if a control lacks what is compared, so that its passing clears nobody.
+  bool control_has_it = true;
   // Of its findings, if that does not depend on what differs.
-  std::optional<Kind> kind;
+  std::optional<Code> code;
+  // See Finding.
+  std::string origin;
 };
 
 struct Plan {
-  Steps reference;
-  Steps sharded;
-  // What every side is given.
+  // One device's steps, and those of the case's ranks.
+  Plan(const Setting& setting, Steps reference, Steps ranks, State source);
+  Plan() = default;
+
+  // In the order in which they run.
+  std::vector<Stage> stages;
+  // What every stage is given.
   State source;
-  // The first that fails gives the verdict.
+  // The first that fails gives the verdict. Each is made once its `actual` side has run.
   std::vector<Check> checks;
-  // A world of another size that runs first, and leaves files.
-  Steps saving;
-  int saving_world = 0;
-  // Whether `sharded` runs on one device after all.
-  bool ends_on_one_device = false;
+
+  // Whether a rank that did not finish is reported in place of a check that failed before it.
+  bool ending_first = false;
   // Whether the steps need a folder that outlasts a world.
   bool keeps_files = false;
+
   // The label of the step in whose last use one device may refuse. Then every rank must.
   std::string refusable = "load";
   // Whether that needs no declaration by the subject.
@@ -85,8 +121,18 @@ struct Plan {
   // What the user should know if they do not.
   std::string note_if_accepted;
 
+  Steps& reference() { return stages.front().steps; }
+  Steps& ranks() { return stages.back().steps; }
   // Appends to one device's steps and to the ranks'.
   void AddToBoth(const Steps& steps);
+
+  // The positions of a side's stage, and of the step in it that makes the report. Asserts that
+  // there are both.
+  std::pair<size_t, size_t> Locate(const Side& side) const;
+  // Asserts that every check can be made, so that none is skipped in silence.
+  void Validate() const;
+  // The position of the first check that holds ranks to one device's `report`.
+  size_t CheckAgainst(const std::string& report) const;
 };
 
 void Append(Steps& steps, const Steps& more);

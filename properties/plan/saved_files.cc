@@ -20,12 +20,10 @@ std::string ModelPrefix(const Checkpoint& checkpoint, const Report& expected) {
   return most == votes.end() ? "" : most->first;
 }
 
-Verdict FaultInFiles(const Check& check, Kind kind, const Names& keys, const std::string& text) {
-  return Verdict::Of({.kind = kind,
-                      .step = check.step,
-                      .keys = keys,
-                      .message = text,
-                      .lines = {{"files", text}}});
+Verdict DamagedFiles(const std::string& key, const std::string& problem) {
+  return Verdict::Of({.code = Code::kFilesDamaged,
+                      .keys = key.empty() ? Names() : Names{key},
+                      .details = {BadShards{key, problem}}});
 }
 
 Verdict Unread(const std::string& why) {
@@ -34,9 +32,8 @@ Verdict Unread(const std::string& why) {
   return verdict;
 }
 
-Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkpoint& checkpoint,
-                        bool own) {
-  const Report& saved = grounds.reference.reports.at(check.expected);
+Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& grounds,
+                        const Checkpoint& checkpoint, bool own) {
   const std::string prefix = own ? ModelPrefix(checkpoint, saved) : "model.";
   std::vector<Holding> read;
   for (const Entry& entry : checkpoint.entries) {
@@ -44,7 +41,7 @@ Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkp
     const std::string key = entry.key.substr(prefix.size());
     const Holding* want = saved.Find(key);
     if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
-      return FaultInFiles(check, Kind::kLayout, {key}, key + ": " + damaged->problem);
+      return DamagedFiles(key, damaged->problem);
     }
     // Formats spread what is no tensor over several entries, and a subject's files may hold more.
     if (entry.tensor() == nullptr || key.find("_extra_state") != std::string::npos ||
@@ -77,20 +74,20 @@ Verdict JudgeCheckpoint(const Check& check, const Grounds& grounds, const Checkp
 
 }  // namespace
 
-Verdict JudgeSavedFiles(const Check& check, const Grounds& grounds) {
+Verdict JudgeSavedFiles(const Check& check, const Report& saved, const Grounds& grounds) {
   const bool own = grounds.setting.Uses("write");
   try {
     Checkpoint checkpoint = OpenCheckpoint(grounds.folder / "shardcheck-files", {});
     // A further model may be an EMA, or one rank's shards, under the model's own keys.
     std::erase_if(checkpoint.entries,
                   [&](const Entry& entry) { return checkpoint.PartOf(entry.key) != nullptr; });
-    return JudgeCheckpoint(check, grounds, checkpoint, own);
+    return JudgeCheckpoint(check, saved, grounds, checkpoint, own);
   } catch (const BadInput& error) {
     std::string text = error.what();
     const std::string folder = grounds.folder.string() + "/";
     for (size_t at = 0; (at = text.find(folder)) != std::string::npos;)
       text.erase(at, folder.size());
-    return own ? Unread(text) : FaultInFiles(check, Kind::kLayout, {}, text);
+    return own ? Unread(text) : DamagedFiles("", text);
   }
 }
 

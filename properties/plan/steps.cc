@@ -5,13 +5,25 @@
 #include "harness/core/tensor/values.h"
 
 namespace shardcheck {
+namespace {
+
+// set_model_state_dict fills a meta model by assigning. Like load_state_dict(assign=True) on one
+// device, that unties weights and keeps the checkpoint's dtype, so such models get storage first.
+bool LoadsOntoMeta(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  if (test_case.route == kOwn) return true;
+  return (test_case.route == "full" || test_case.route == "broadcast") && test_case.shard != kOwn &&
+         !setting.model.has_ties && test_case.model == test_case.saved;
+}
+
+}  // namespace
 
 Steps BuildSteps(const Build& build, bool meta, bool control) {
-  Steps steps = {{"build",
+  Steps steps = {{Op::kBuild,
                   {{"params", build.params},
                    {"dtype", build.dtype.empty() ? Json() : Json(build.dtype)},
                    {"meta", meta}}}};
-  if (control) steps.push_back({"simplify"});
+  if (control) steps.push_back({Op::kSimplify});
   return steps;
 }
 
@@ -23,57 +35,55 @@ Steps ShardSteps(const Setting& setting, bool materialize, const Steps& between)
   const bool meta = test_case.meta && !(materialize && setting.model.HasSubclass());
   Steps steps = BuildSteps(test_case.model, meta, setting.control && !own);
   Append(steps, between);
-  Step shard = {"shard", {{"stacks", own ? Json() : EncodeStacks(test_case.stacks)}}};
+  Step shard = {Op::kShard, {{"stacks", own ? Json() : EncodeStacks(test_case.stacks)}}};
   if (own && setting.control) shard.arguments["control"] = true;
-  if (IsOn(test_case, "checkpointing")) shard.arguments["checkpoint_last"] = true;
+  if (kCheckpointing.IsOn(test_case)) shard.arguments["checkpoint_last"] = true;
   steps.push_back(shard);
-  if (materialize && meta) steps.push_back({"materialize"});
+  if (materialize && meta) steps.push_back({Op::kMaterialize});
   return steps;
 }
 
 Steps FilledSteps(const Setting& setting, const std::string& name, Steps between) {
   // A subclass's shards cannot be written one by one.
   const bool early = setting.model.HasSubclass();
-  if (early) between.push_back({"fill"});
+  if (early) between.push_back({Op::kFill});
   Steps steps = ShardSteps(setting, true, between);
-  if (!early) steps.push_back({"fill"});
+  if (!early) steps.push_back({Op::kFill});
   steps.push_back(ObserveStep(name, true));
   return steps;
 }
 
 Steps FilledReferenceSteps(const Setting& setting, const std::string& name) {
   Steps steps = BuildSteps(setting.test_case.model, false, setting.control);
-  Append(steps, {{"fill"}, ObserveStep(name, true)});
+  Append(steps, {{Op::kFill}, ObserveStep(name, true)});
   return steps;
 }
 
 Check FilledCheck(const std::string& name) {
-  return {.report = name,
-          .expected = name,
-          .step = "shard",
-          .what = "model",
-          .before = name,
-          .live = true,
-          .premise = true};
+  Check check = Check::Of(name, "shard");
+  check.what = "model";
+  check.before = name;
+  check.of_model = check.live = check.premise = true;
+  return check;
 }
 
 Steps KeepObjectsSteps(const Setting& setting) {
   const Names keys = setting.model.ObjectKeys();
-  return keys.empty() ? Steps() : Steps{{"keep_objects", {{"keys", keys}}}};
+  return keys.empty() ? Steps() : Steps{{Op::kKeepObjects, {{"keys", keys}}}};
 }
 
 Steps HistorySteps(const Setting& setting, bool on_ranks) {
-  const std::string& history = Chosen(setting.test_case, "history");
+  const std::string& history = kHistory.In(setting.test_case);
   if (history == "freeze") {
     return {
-        {"prepare:history", {{"history", history}, {"key", setting.model.TrainedKeys().at(0)}}}};
+        {Op::kPrepareHistory, {{"history", history}, {"key", setting.model.TrainedKeys().at(0)}}}};
   }
   return history == "none" || !on_ranks ? Steps()
-                                        : Steps{{"prepare:history", {{"history", history}}}};
+                                        : Steps{{Op::kPrepareHistory, {{"history", history}}}};
 }
 
 Step PoisonStep(bool on_ranks) {
-  return {"poison",
+  return {Op::kPoison,
           {{"base", on_ranks ? kRankPoison : kReferencePoison},
            {"period", on_ranks ? kPoisonPeriod : 1}}};
 }
@@ -83,23 +93,31 @@ std::string ReferenceRoute(const Setting& setting) {
 }
 
 Step LoadStep(const Case& test_case) {
-  Step load = {"load", {{"route", test_case.route}, {"strict", test_case.strict}}};
-  if (IsOn(test_case, "cpu_offload")) load.arguments["flags"] = {{"cpu_offload", true}};
-  if (IsOn(test_case, "values")) load.arguments["strided"] = true;
+  Step load = {Op::kLoad, {{"route", test_case.route}, {"strict", test_case.strict}}};
+  if (kCpuOffload.IsOn(test_case)) load.arguments["flags"] = {{"cpu_offload", true}};
+  if (kStridedValues.IsOn(test_case)) load.arguments["strided"] = true;
   return load;
 }
 
 Check LoadedCheck() {
-  return {.report = kLoadedReport,
-          .expected = kLoadedReport,
-          .step = "load",
-          .what = "model",
-          .before = kShardedReport,
-          .live = true,
-          .poisoned = true};
+  Check check = Check::Of(kLoadedReport, "load");
+  check.what = "model";
+  check.before = kShardedReport;
+  check.of_model = check.live = check.poisoned = true;
+  return check;
 }
 
-bool SavesWhole(const std::string& route) { return route != "state_dict" && route != "sharded"; }
+Check SavedCheck(const std::string& route) {
+  Check check = Check::Of(kSavedReport, "save");
+  check.what = "saved state";
+  check.of_model = true;
+  check.whole = SavesWhole(route);
+  return check;
+}
+
+bool SavesWhole(const std::string& route) {
+  return !Contains(SaveRoutes(), route) || IsFullRoute(route);
+}
 
 std::string PairedSaveRoute(const Setting& setting) {
   const std::string& load = setting.test_case.route;
@@ -110,28 +128,38 @@ std::string PairedSaveRoute(const Setting& setting) {
 
 Step SaveStep(const std::string& route, bool values, const std::string& name) {
   const bool every_rank = Contains({"plain", "state_dict", "sharded", "full"}, route);
-  return {"save",
+  return {Op::kSave,
           {{"route", route}, {"values", values}, {"every_rank", every_rank}, {"name", name}}};
 }
 
 Step ObserveStep(const std::string& name, bool values) {
-  return {"observe", {{"name", name}, {"values", values}}};
+  return {Op::kObserve, {{"name", name}, {"values", values}}};
 }
 
-Step ReportStep(const std::string& step, const std::string& name) {
-  return {step, {{"name", name}}};
+Step ReportStep(Op op, const std::string& name) { return {op, {{"name", name}}}; }
+
+Plan PlanLoadSteps(const Setting& setting) {
+  const Case& test_case = setting.test_case;
+  const bool has_past = kHistory.IsOn(test_case);
+  const bool onto_meta = LoadsOntoMeta(setting) && !has_past;
+  Plan plan(setting, BuildSteps(test_case.model, false, setting.control),
+            ShardSteps(setting, !onto_meta, KeepObjectsSteps(setting)),
+            setting.Source(setting.saved.state));
+  Append(plan.reference(), KeepObjectsSteps(setting));
+  Append(plan.reference(), HistorySteps(setting, false));
+  Append(plan.reference(), {PoisonStep(false), {Op::kLoad, {{"route", ReferenceRoute(setting)}}}});
+  // A pass must gather the poison, but what a freeze changes belongs in the first report.
+  const bool freezes = kHistory.In(test_case) == "freeze";
+  if (freezes) Append(plan.ranks(), HistorySteps(setting, true));
+  Append(plan.ranks(), {ObserveStep(kShardedReport, false), PoisonStep(true)});
+  if (!freezes) Append(plan.ranks(), HistorySteps(setting, true));
+  plan.ranks().push_back(LoadStep(test_case));
+  plan.AddToBoth({ObserveStep(kLoadedReport, true)});
+  return plan;
 }
 
-PropertyOptions HuntOptions(const Subject& subject, PropertyOptions more) {
-  if (!subject.generated) return {};
-  Option order = MakeOption("checkpointing", [](const Case& test_case) {
-    return std::any_of(test_case.stacks.begin(), test_case.stacks.end(), [](const Stack& stack) {
-      return !stack.path.empty() && stack.recipes.front() == "checkpoint";
-    });
-  });
-  order.even = true;
-  more.push_back(order);
-  return more;
+bool HistoryRunsForward(const Case& test_case) {
+  return kHistory.IsOn(test_case) && kHistory.In(test_case) != "freeze";
 }
 
 Names RecipesUsed(const Case& test_case) {

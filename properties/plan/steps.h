@@ -33,6 +33,7 @@ std::string ReferenceRoute(const Setting& setting);
 // Loads the source by the case's route.
 Step LoadStep(const Case& test_case);
 Check LoadedCheck();
+Check SavedCheck(const std::string& route);
 
 // Whether a save route must give whole, plain tensors.
 bool SavesWhole(const std::string& route);
@@ -42,10 +43,13 @@ std::string PairedSaveRoute(const Setting& setting);
 Step SaveStep(const std::string& route, bool values, const std::string& name = kSavedReport);
 Step ObserveStep(const std::string& name, bool values);
 // A step that only makes the report `name`.
-Step ReportStep(const std::string& step, const std::string& name);
+Step ReportStep(Op op, const std::string& name);
 
-// The options that only the hunt draws, and draws in every property.
-PropertyOptions HuntOptions(const Subject& subject, PropertyOptions more = {});
+// The plain load, up to the report of its result. The caller adds the checks.
+Plan PlanLoadSteps(const Setting& setting);
+
+// Whether the option `history` runs the model, which a control cannot do.
+bool HistoryRunsForward(const Case& test_case);
 
 // The recipes of a case's stacks, each once.
 Names RecipesUsed(const Case& test_case);

@@ -16,11 +16,11 @@ std::pair<std::string, Json> OptimizerKind(const Case& test_case) {
       {"adamw", {"AdamW", {{"amsgrad", true}, {"weight_decay", 0.125}}}},
       {"adagrad", {"Adagrad", {{"lr_decay", 0.25}}}},
       {"rmsprop", {"RMSprop", {{"momentum", 0.5}, {"alpha", 0.5}}}}};
-  return kinds.at(Chosen(test_case, "optimizer"));
+  return kinds.at(kOptimizerKind.In(test_case));
 }
 
 Json ParameterGroups(const Setting& setting, double rate) {
-  const std::string& shape = Chosen(setting.test_case, "groups");
+  const std::string& shape = kGroups.In(setting.test_case);
   Names keys = setting.model.TrainedKeys();
   if (shape == "with_frozen") {
     for (const std::string& key : setting.model.FrozenKeys()) keys.push_back(key);
@@ -42,7 +42,7 @@ Json ParameterGroups(const Setting& setting, double rate) {
 Step MakeOptimizerStep(const Setting& setting, double rate, bool scheduler) {
   auto [kind, settings] = OptimizerKind(setting.test_case);
   settings["lr"] = rate;
-  return {"prepare:optimizer",
+  return {Op::kPrepareOptimizer,
           {{"kind", kind},
            {"settings", settings},
            {"groups", ParameterGroups(setting, rate)},
@@ -53,12 +53,12 @@ Step MakeOptimizerStep(const Setting& setting, double rate, bool scheduler) {
 
 Steps TrainedOptimizerSteps(const Setting& setting) {
   const Case& test_case = setting.test_case;
-  Steps steps = {MakeOptimizerStep(setting, kLearningRate, IsOn(test_case, "scheduler"))};
-  if (IsOn(test_case, "updates")) return steps;
-  const std::string& gradients = Chosen(test_case, "gradients");
+  Steps steps = {MakeOptimizerStep(setting, kLearningRate, kScheduler.IsOn(test_case))};
+  if (kUpdates.IsOn(test_case)) return steps;
+  const std::string& gradients = kGradients.In(test_case);
   for (const double scale : {0.5, 1.0}) {
     steps.push_back(
-        {"prepare:update",
+        {Op::kPrepareUpdate,
          {{"scale", scale},
           {"unused", gradients == "one_missing" ? setting.model.TrainedKeys().back() : ""},
           {"keep_gradients", gradients == "kept"}}});
@@ -68,15 +68,15 @@ Steps TrainedOptimizerSteps(const Setting& setting) {
 
 Steps NewOptimizerSteps(const Setting& setting, bool scheduler) {
   Steps steps = {MakeOptimizerStep(setting, 3 * kLearningRate, scheduler)};
-  if (IsOn(setting.test_case, "target")) steps.push_back({"prepare:update", {{"scale", 0.125}}});
+  if (kTarget.IsOn(setting.test_case)) steps.push_back({Op::kPrepareUpdate, {{"scale", 0.125}}});
   return steps;
 }
 
-Step NextUpdateStep() { return {"update", {{"scale", 0.25}}}; }
+Step NextUpdateStep() { return {Op::kUpdate, {{"scale", 0.25}}}; }
 
 Json OptimizerFlags(const Case& test_case) {
   Json flags = Json::object();
-  if (IsOn(test_case, "flatten_optimizer_state_dict")) flags["flatten_optimizer_state_dict"] = true;
+  if (kFlatten.IsOn(test_case)) flags["flatten_optimizer_state_dict"] = true;
   return flags;
 }
 
@@ -84,8 +84,8 @@ std::optional<std::string> OptimizerRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
   const size_t trained = setting.model.TrainedKeys().size();
   const bool leaves_out =
-      Chosen(test_case, "groups") == "subset" || Chosen(test_case, "gradients") == "one_missing";
-  const bool singles_out = leaves_out || Chosen(test_case, "groups") == "two";
+      kGroups.In(test_case) == "subset" || kGradients.In(test_case) == "one_missing";
+  const bool singles_out = leaves_out || kGroups.In(test_case) == "two";
   if (trained == 0) return "the model has no parameter that is trained";
   if (singles_out && trained < 2) return "the model has only one parameter that is trained";
   if (singles_out && Contains(RecipesUsed(test_case), "fsdp1")) {

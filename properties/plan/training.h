@@ -1,9 +1,19 @@
-// The optimizer that a case's options describe.
 #pragma once
 
 #include "properties/plan/plan.h"
 
 namespace shardcheck {
+
+// The options that describe a case's optimizer.
+inline const Option kOptimizerKind = {"optimizer",
+                                      {"adam", "momentum", "sgd", "adamw", "adagrad", "rmsprop"}};
+inline const Option kGroups = {
+    "groups", {"one", "two", "empty_last", "empty_first", "subset", "with_frozen"}};
+inline const Option kUpdates = {"updates", {"some", "none"}};
+inline const Option kGradients = {"gradients", {"cleared", "kept", "one_missing"}};
+inline const Option kTarget = {"target", {"fresh", "stepped"}};
+inline const Option kScheduler = {"scheduler"};
+inline const Option kFlatten = {"flatten_optimizer_state_dict"};
 
 // Makes the optimizer, and gives it the past that the options ask for.
 Steps TrainedOptimizerSteps(const Setting& setting);

@@ -17,8 +17,8 @@ inline PropertyResult FailingResult() {
                      .repro_file = "out/repro.py",
                      .replay_command = "shardcheck replay out/case.json"};
   failure.drawn.world = 4;
-  failure.attempt.verdict = Verdict::Of(
-      {.keys = {"w"}, .ranks = {1}, .message = "holds zeros", .lines = {{"w", "holds zeros"}}});
+  failure.attempt.verdict =
+      Verdict::Of({.keys = {"w"}, .ranks = {1}, .details = {BadShards{"w", "holds zeros"}}});
   PropertyResult result = PassingResult();
   result.failures = {failure};
   return result;

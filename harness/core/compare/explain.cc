@@ -8,13 +8,6 @@
 namespace shardcheck {
 namespace {
 
-bool NeverWritten(const Tensor& owed, const Tensor& held) {
-  for (int64_t i = 0; i < held.size(); ++i) {
-    if (owed.Elements(i) != held.Elements(i) && !IsRankPoison(held, i)) return false;
-  }
-  return true;
-}
-
 // The rank's part of each tensor that it might hold by mistake. `whole` must outlive them.
 std::vector<Lookalike> LookalikeParts(const TensorSource& whole, const Region& region,
                                       const Suspects& suspects) {
@@ -33,6 +26,13 @@ std::vector<Lookalike> LookalikeParts(const TensorSource& whole, const Region& r
 }
 
 }  // namespace
+
+bool NeverWritten(const Tensor& owed, const Tensor& held) {
+  for (int64_t i = 0; i < held.size(); ++i) {
+    if (owed.Elements(i) != held.Elements(i) && !IsRankPoison(held, i)) return false;
+  }
+  return true;
+}
 
 std::string ExplainDifference(const Tensor& expected, const Piece& piece,
                               const Tolerance& tolerance, const Suspects& suspects) {

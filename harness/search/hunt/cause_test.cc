@@ -7,7 +7,8 @@ namespace shardcheck {
 namespace {
 
 Finding RaisedWith(const std::string& text) {
-  Finding finding = {.kind = Kind::kRaised, .step = "load", .lines = {{"rank 0", text}}};
+  Finding finding = {
+      .code = Code::kRaised, .step = "load", .details = {Whereabouts{.error_text = text}}};
   finding.error_type = "RuntimeError";
   finding.site = "state_dict.py:load";
   return finding;
@@ -35,8 +36,8 @@ TEST(Gist, LeavesOutNamesAndNumbers) {
 }
 
 TEST(Gist, KeepsThePrivateEndOfABareKey) {
-  EXPECT_EQ(Gist(RaisedWith("KeyError: 'a.weight'")), Gist(RaisedWith("KeyError: 'b.bias'")));
-  EXPECT_NE(Gist(RaisedWith("KeyError: 'a.weight'")), Gist(RaisedWith("KeyError: 'a._own'")));
+  EXPECT_EQ(Gist(RaisedWith("'a.weight'")), Gist(RaisedWith("'b.bias'")));
+  EXPECT_NE(Gist(RaisedWith("'a.weight'")), Gist(RaisedWith("'a._own'")));
 }
 
 TEST(Cause, ExplainsOnlyLikeFindingsOfCasesWithItsTraits) {
@@ -79,7 +80,7 @@ TEST(Cause, TakesAnotherValueOfTheSameChoiceForAVariant) {
 
 TEST(Cause, IsMutedOnlyIfTheListCoversEveryVariant) {
   const std::vector<KnownBug> known = {
-      {.id = "old", .symptoms = {{.kind = "raised", .features = {"fsdp1"}}}}};
+      {.id = "old", .symptoms = {{.kind = Kind::kRaised, .features = {"fsdp1"}}}}};
   Cause cause = CauseOf(HuntedCase("fsdp1", "full"));
   cause.failure().features = {"fsdp1"};
   EXPECT_TRUE(cause.Reported(known).known);

@@ -8,7 +8,6 @@
 #include "harness/search/draw.h"
 #include "harness/search/search.h"
 #include "harness/search/vary.h"
-#include "properties/reshard.h"
 
 namespace shardcheck {
 namespace {
@@ -94,42 +93,46 @@ Hunt::Ground& Hunt::GroundOf(const std::string& property) {
 }
 
 void Hunt::Run(const Names& drawn_properties, uint64_t seed, const HuntBudget& budget) {
-  start_ = budget.start;
-  const auto has_time = [&] { return Since(start_) < budget.duration * (1 - kExplainingShare); };
-  const auto wants_more = [&](const Ground& ground) {
-    return Contains(drawn_properties, ground.result.property) &&
-           ground.result.tally.compared < budget.cases &&
-           ground.draws < kDrawsPerCaseMax * budget.cases;
-  };
-  bool first_round = true;
-  do {
-    for (Ground& ground : grounds_) {
-      for (int turn = 0; turn < Turns(ground.domain) && wants_more(ground) &&
-                         (has_time() || (first_round && turn == 0));
-           ++turn) {
-        ThrowIfInterrupted();
-        const Clock::time_point began = Clock::now();
-        const uint64_t drawn =
-            MixSeed(seed, ground.result.property + std::to_string(ground.draws++));
-        const Case test_case = Draw(ground, drawn);
-        const auto foretells = [&](const Cause& cause) { return cause.Foretells(test_case); };
-        if (drawn % kUnsteeredOneIn != 0 &&
-            std::any_of(causes_.begin(), causes_.end(), foretells)) {
-          ++ground.result.not_run["steered round a finding"];
-          coverage_.Add(Words(test_case), false);
-          continue;
-        }
-        progress_(fmt::format("{:.0f} s, {}: {}", Since(start_).count(),
-                              Counted(std::ssize(causes_), "cause"), test_case.property));
-        Try(ground, test_case);
-        ground.result.seconds += Since(began).count();
-      }
-    }
-    first_round = false;
-  } while (has_time() && std::any_of(grounds_.begin(), grounds_.end(), wants_more));
-  const Seconds left =
-      std::min(budget.duration - Since(start_), Since(start_) * kExplainingShare * 2);
+  drawn_properties_ = drawn_properties;
+  seed_ = seed;
+  budget_ = budget;
+  RunTurns(trial_, *this);
+  const Seconds spent = Since(budget.start);
+  const Seconds left = std::min(budget.duration - spent, spent * kExplainingShare * 2);
   Explain(Clock::now() + std::chrono::duration_cast<Clock::duration>(left));
+}
+
+bool Hunt::WantsMore(const Ground& ground) const {
+  // However late it is, each property gets one draw.
+  const bool has_time = Since(budget_.start) < budget_.duration * (1 - kExplainingShare);
+  return Contains(drawn_properties_, ground.result.property) && (has_time || ground.draws == 0) &&
+         ground.result.tally.compared < budget_.cases &&
+         ground.draws < kDrawsPerCaseMax * budget_.cases;
+}
+
+bool Hunt::BeginRound() {
+  for (Ground& ground : grounds_) {
+    if (WantsMore(ground)) round_.insert(round_.end(), Turns(ground.domain), &ground);
+  }
+  return !round_.empty();
+}
+
+std::optional<Turn> Hunt::Next() {
+  if (current_ != nullptr) current_->result.seconds += Since(turn_began_).count();
+  std::erase_if(round_, [&](const Ground* ground) { return !WantsMore(*ground); });
+  if (round_.empty() && !BeginRound()) return std::nullopt;
+  current_ = round_.front();
+  round_.pop_front();
+  turn_began_ = Clock::now();
+  const uint64_t seed =
+      MixSeed(seed_, current_->result.property + std::to_string(current_->draws++));
+  Turn turn = {Draw(*current_, seed), current_->result};
+  const auto foretells = [&](const Cause& cause) { return cause.Foretells(turn.test_case); };
+  if (seed % kUnsteeredOneIn != 0 && std::any_of(causes_.begin(), causes_.end(), foretells))
+    turn.avoided = "steered round a finding";
+  progress_(fmt::format("{:.0f} s, {}: {}", Since(budget_.start).count(),
+                        Counted(std::ssize(causes_), "cause"), turn.test_case.property));
+  return turn;
 }
 
 void Hunt::Join(Hunt& other) {
@@ -158,35 +161,28 @@ Case Hunt::Draw(Ground& ground, uint64_t seed) {
   });
 }
 
-void Hunt::Try(Ground& ground, const Case& test_case) {
-  Attempt attempt = trial_.Run(test_case);
+bool Hunt::Observe(const Turn& turn, const Attempt& attempt) {
+  const Case& test_case = turn.test_case;
   const Verdict& verdict = attempt.verdict;
-  PropertyResult& result = ground.result;
-  const bool compared = verdict.agrees() || verdict.found();
-  coverage_.Add(Words(test_case), compared);
-  if (verdict.outcome == Outcome::kNotRun) {
-    ++result.not_run[verdict.reason];
-  } else if (!compared && attempt.sharded.end == Evidence::End::kTimeout) {
-    result.inconclusive.push_back({test_case, verdict.reason});
-  } else if (!compared) {
+  coverage_.Add(Words(test_case), verdict.compared());
+  if (verdict.outcome == Outcome::kNotRun) return false;
+  if (!verdict.compared()) {
     // Nobody asked for this model, so one that cannot be checked takes nothing from the others.
     constexpr size_t kReasonBytesMax = 110;
-    ++result
-          .not_run["no verdict: " + Abridged(Split(verdict.reason, '\n').front(), kReasonBytesMax)];
+    const std::string reason = Abridged(Split(verdict.reason, '\n').front(), kReasonBytesMax);
+    if (attempt.sharded().end == Evidence::End::kTimeout) {
+      turn.result.inconclusive.push_back({test_case, verdict.reason});
+    } else {
+      ++turn.result.not_run["no verdict: " + reason];
+    }
+    return false;
   }
-  if (!compared) return;
-  result.tally.Count(test_case.world, attempt.spread);
   for (Cause& cause : causes_) {
     if (cause.Foretells(test_case) &&
         !(verdict.found() && cause.MayExplain(test_case, verdict.finding)))
       cause.NoteMiss(test_case);
   }
-  if (verdict.found() && !Absorbed(test_case, verdict.finding)) {
-    Investigate({.drawn = test_case,
-                 .smallest = test_case,
-                 .attempt = std::move(attempt),
-                 .found_after_seconds = Since(start_).count()});
-  }
+  return verdict.found() && !Absorbed(test_case, verdict.finding);
 }
 
 bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {
@@ -201,7 +197,7 @@ bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {
       there.world = test_case.world;
       moved.minimal &= there.world <= moved.smallest.world;
       if (!ShowsAgain(moved, domain.Normalized(there), false)) continue;
-      cause.Keep(Described(std::move(moved)));
+      cause.Keep(Annotate(std::move(moved)));
     }
     cause.Absorb(test_case);
     return true;
@@ -222,16 +218,12 @@ bool Hunt::ShowsAgain(Failure& failure, const Case& candidate, bool fresh) {
 void Hunt::Minimize(Failure& failure) {
   // A fault in a plain load or save is best shown as that.
   for (const Ground& ground : grounds_) {
-    const std::string& name = ground.result.property;
-    const std::string& step = failure.finding().step;
-    if ((name != step && !(name == "save" && step == "shard")) || name == failure.smallest.property)
-      continue;
-    Case plain = name == "save" ? SavingCase(failure.smallest) : failure.smallest;
-    plain.property = name;
-    if (name == "save") plain.strict = true;
-    if (name == "save" && plain.route == "broadcast") plain.route = "rank0";
-    if (Contains(ground.domain.routes(), plain.route))
-      ShowsAgain(failure, ground.domain.Normalized(plain), false);
+    const Property& property = ground.domain.property();
+    if (property.adopt == nullptr || property.name == failure.smallest.property) continue;
+    std::optional<Case> plain = property.adopt(failure.smallest, failure.finding().step);
+    if (!plain || !Contains(ground.domain.routes(), plain->route)) continue;
+    plain->property = property.name;
+    ShowsAgain(failure, ground.domain.Normalized(*plain), false);
   }
   const Domain& domain = GroundOf(failure.smallest.property).domain;
   const Case start = failure.smallest;
@@ -256,11 +248,12 @@ void Hunt::Minimize(Failure& failure) {
 }
 
 void Hunt::Investigate(Failure failure) {
+  failure.found_after_seconds = Since(budget_.start).count();
   Minimize(failure);
   if (Absorbed(failure.smallest, failure.finding())) return;
   for (Cause& cause : causes_) {
     if (!cause.AbsorbVariant(failure.smallest, failure.finding())) continue;
-    cause.Keep(Described(std::move(failure)));
+    cause.Keep(Annotate(std::move(failure)));
     return;
   }
   int tries = 0;
@@ -273,10 +266,10 @@ void Hunt::Investigate(Failure failure) {
     return;
   }
   failure.flaky = tries > 0;
-  on_finding_(causes_.emplace_back(Described(std::move(failure))).failure());
+  on_finding_(causes_.emplace_back(Annotate(std::move(failure))).failure());
 }
 
-Failure Hunt::Described(Failure failure) {
+Failure Hunt::Annotate(Failure failure) {
   failure.blame = Blame::kPyTorch;
   failure.features = ObserveFeatures(failure.smallest, *trial_.Inventoried(failure.smallest.model),
                                      failure.attempt);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "harness/search/hunt/cause.h"
 #include "harness/search/hunt/coverage.h"
 #include "harness/search/investigate.h"
+#include "harness/search/loop.h"
 
 namespace shardcheck {
 
@@ -20,7 +22,7 @@ struct HuntBudget {
 
 // Looks for faults in PyTorch itself, over all properties at once. It knows nothing of known bugs
 // until it is asked for its results.
-class Hunt {
+class Hunt : private Strategy {
  public:
   // The trial's subject must be a generated one. All references must outlive the hunt.
   Hunt(Trial& trial, const std::vector<const Property*>& properties, const std::vector<int>& worlds,
@@ -42,15 +44,20 @@ class Hunt {
     int64_t draws = 0;
   };
 
+  std::optional<Turn> Next() override;
+  bool Observe(const Turn& turn, const Attempt& attempt) override;
+  void Investigate(Failure failure) override;
+
+  bool WantsMore(const Ground& ground) const;
+  // Queues each property's turns. Returns false if none wants more.
+  bool BeginRound();
   Ground& GroundOf(const std::string& property);
   // The newest of a few cases that no cause foretells.
   Case Draw(Ground& ground, uint64_t seed);
-  void Try(Ground& ground, const Case& test_case);
   // Counts the failure as a hit of an earlier cause, if one explains it.
   bool Absorbed(const Case& test_case, const Finding& finding);
-  void Investigate(Failure failure);
-  // With its blame and its features.
-  Failure Described(Failure failure);
+  // Blames PyTorch, and records the features that known bugs are matched on.
+  Failure Annotate(Failure failure);
   bool ShowsAgain(Failure& failure, const Case& candidate, bool fresh);
   void Minimize(Failure& failure);
   // Spends what time is left on the changes that make each cause pass.
@@ -62,7 +69,14 @@ class Hunt {
   std::list<Ground> grounds_;
   std::list<Cause> causes_;
   Coverage coverage_;
-  Clock::time_point start_;
+  HuntBudget budget_;
+  uint64_t seed_ = 0;
+  Names drawn_properties_;
+  // The turns that are left in this round.
+  std::deque<Ground*> round_;
+  // The turn that is under way.
+  Ground* current_ = nullptr;
+  Clock::time_point turn_began_;
 };
 
 }  // namespace shardcheck

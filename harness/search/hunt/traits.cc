@@ -46,8 +46,7 @@ Features Traits(const Case& test_case) {
   for (const auto& [name, value] : test_case.model.params.items()) {
     if (value.is_string()) traits.insert(name + "=" + value.get<std::string>());
   }
-  for (const auto& [name, value] : test_case.options) traits.insert(name + "=" + value);
-  if (test_case.property == "refusal") traits.insert("damage=" + Chosen(test_case, "damage"));
+  for (const auto& [name, value] : NamedOptions(test_case)) traits.insert(name + "=" + value);
   AddStackTraits(test_case.stacks, traits);
   if (test_case.meta) traits.insert("meta");
   if (!test_case.strict) traits.insert("lenient");
@@ -62,10 +61,12 @@ Features Words(const Case& test_case) {
 }
 
 std::string Gist(const Finding& finding) {
-  if (finding.kind != Kind::kRaised) return finding.Signature();
+  if (finding.code != Code::kRaised) return finding.Signature();
   // One place can raise for many reasons. load_state_dict gives its own on the second line, and
   // there quotes any exception that it caught.
-  const Names lines = Split(finding.lines.at(0).text, '\n');
+  std::string text = std::get<Whereabouts>(finding.details.front()).error_text;
+  std::replace(text.begin(), text.end(), '\t', ' ');
+  const Names lines = Split(text, '\n');
   std::string reason = lines.size() > 1 && lines[0].ends_with(':') ? lines[1] : lines[0];
   constexpr std::string_view kCaught = "exception occurred : (";
   if (const size_t at = reason.find(kCaught); at != std::string::npos)

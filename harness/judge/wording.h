@@ -1,0 +1,42 @@
+// The only place where findings become text. Nothing reads that text back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/judge/verdict.h"
+
+namespace shardcheck {
+
+// One labelled line of an explanation. The text may have several lines.
+struct Line {
+  std::string label;
+  std::string text;
+};
+
+struct Explanation {
+  // Complete in itself. Users' lists of known bugs match parts of it, so it must not be reworded.
+  std::string message;
+  // The same for a terminal.
+  std::vector<Line> lines;
+};
+
+Explanation Explain(const Finding& finding);
+
+// "rank 1", "ranks 0-2" or "one device".
+std::string Who(const std::vector<int>& ranks);
+
+// "512 B", "1.5 KiB", "237.4 MiB".
+std::string DescribeBytes(int64_t bytes);
+
+// "KeyError: 'bias'", as Python prints it.
+std::string DescribeError(const Whereabouts& where);
+// One frame to a line.
+std::string DescribeStack(const Whereabouts& where);
+// What the ranks are doing, to follow their name.
+std::string DescribeWhereabouts(const Whereabouts& where);
+
+// For a finding whose first detail is a Whereabouts or a Refusal.
+Explanation ExplainEnding(const Finding& finding);
+
+}  // namespace shardcheck

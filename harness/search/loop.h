@@ -1,0 +1,36 @@
+#pragma once
+
+#include "harness/search/result.h"
+
+namespace shardcheck {
+
+// One drawn case, and what to do with it.
+struct Turn {
+  Case test_case;
+  // Where it is counted.
+  PropertyResult& result;
+  // Why it is not worth running. Empty if it is.
+  std::string avoided;
+  bool fresh = false;
+  std::shared_ptr<const Golden> golden;
+};
+
+// A way to search: which cases to run, and what to make of their failures.
+class Strategy {
+ public:
+  virtual ~Strategy() = default;
+
+  // Nothing once the search is over.
+  virtual std::optional<Turn> Next() = 0;
+  // Learns from a turn, run or not. Returns whether it is a failure that no earlier one explains.
+  virtual bool Observe(const Turn& turn, const Attempt& attempt) = 0;
+  virtual void Investigate(Failure failure) = 0;
+};
+
+// Runs and counts the strategy's turns until it has no more. Throws Interrupted or Unavailable.
+void RunTurns(Trial& trial, Strategy& strategy);
+
+// Counts a turn and shows it to the strategy. Returns its failure if that is to be investigated.
+std::optional<Failure> Account(Strategy& strategy, const Turn& turn, Attempt attempt);
+
+}  // namespace shardcheck

@@ -1,0 +1,201 @@
+#include "harness/search/search.h"
+
+#include "tests/unit/expect.h"
+#include "tests/unit/scripted_executor.h"
+
+namespace shardcheck {
+namespace {
+
+bool EveryLoad(const ScriptedLoad& /*load*/) { return true; }
+bool InUsersModel(const ScriptedLoad& load) { return !load.control; }
+
+class ScriptedSearch : public testing::Test {
+ protected:
+  using What = Mishap::What;
+
+  const PropertyResult& Explore(const ScriptedExecutor::Script& script, uint64_t seed = 0) {
+    executor_.script = script;
+    result_ = {};
+    Trial trial(executor_, subject_, {});
+    Search(trial, known_, progress_, result_).Explore(Loads(), seed, budget_);
+    return result_;
+  }
+
+  Failure OnlyFailure(const ScriptedExecutor::Script& script, uint64_t seed = 0) {
+    EXPECT_EQ(Explore(script, seed).failures.size(), 1);
+    return result_.failures.at(0);
+  }
+
+  Domain Loads() const { return {subject_, FindProperty("load"), {1, 2, 3, 4}}; }
+
+  void List(const std::string& symptom) {
+    known_ = ParseKnownBugs(
+        "format = 1\n[[bug]]\nid = 'b'\ntitle = 't'\n[[bug.symptom]]\n" + symptom, "bugs.toml");
+  }
+
+  ScriptedExecutor executor_;
+  Subject subject_ = ScriptedSubject();
+  std::vector<KnownBug> known_;
+  SearchBudget budget_ = {.cases = 40};
+  Progress progress_ = [](std::string_view) {};
+  PropertyResult result_;
+};
+
+TEST_F(ScriptedSearch, ACorrectSubjectGetsItsCasesInOneWorldOfEachSize) {
+  Explore(executor_.script);
+  EXPECT_EQ(result_.tally.compared, 40);
+  EXPECT_GT(result_.tally.uneven, 0);
+  EXPECT_GT(result_.tally.empty_shard, 0);
+  EXPECT_TRUE(result_.failures.empty());
+  EXPECT_EQ(executor_.worlds_started, 4);
+}
+
+TEST_F(ScriptedSearch, EverySeedShrinksToTheSameSmallestCase) {
+  const auto uneven = [](const ScriptedLoad& load) { return load.rows % load.world != 0; };
+  for (const uint64_t seed : {0, 1, 2}) {
+    const Failure failure = OnlyFailure(OnRanks(What::kDoubles, uneven), seed);
+    // One row on two ranks leaves the last rank nothing to get wrong.
+    EXPECT_EQ(failure.smallest.world, 2);
+    EXPECT_EQ(failure.smallest.model.params.at("rows"), 3);
+    EXPECT_TRUE(failure.minimal);
+    EXPECT_FALSE(failure.flaky);
+    EXPECT_GT(failure.hits, 1);
+    EXPECT_THAT(failure.passes_with, testing::Contains("rows=1,2,4,6"));
+  }
+}
+
+TEST_F(ScriptedSearch, ShrinkingThatRunsOutSaysSo) {
+  budget_.shrink.runs_max = 1;
+  EXPECT_FALSE(OnlyFailure(OnRanks(What::kRaises, [](const ScriptedLoad& load) {
+                 return load.rows > 8;
+               })).minimal);
+}
+
+TEST_F(ScriptedSearch, ShrinkingDoesNotSlideIntoAnotherFault) {
+  Explore([](const ScriptedLoad& load) {
+    return load.on_ranks() ? Mishap{load.rows > 5 ? What::kCrashes : What::kRaises} : Mishap();
+  });
+  std::map<std::string_view, int> rows;
+  for (const Failure& failure : result_.failures)
+    rows[Name(failure.code())] = failure.smallest.model.params.at("rows");
+  EXPECT_EQ(rows, (decltype(rows){{"crashed", 6}, {"raised", 1}}));
+}
+
+TEST_F(ScriptedSearch, AFailureThatComesAndGoesIsFlakyAndBlamedOnNobody) {
+  int loads = 0;
+  const Failure failure =
+      OnlyFailure(OnRanks(What::kRaises, [&](const ScriptedLoad&) { return ++loads % 2 == 0; }));
+  EXPECT_EQ(Name(failure.code()), "flaky");
+  EXPECT_EQ(failure.blame, Blame::kUnknown);
+  EXPECT_TRUE(failure.passes_with.empty());
+}
+
+TEST_F(ScriptedSearch, AFailureOfWarmWorldsAloneGivesEveryLaterCaseANewWorld) {
+  Explore(
+      OnRanks(What::kRaises, [](const ScriptedLoad& load) { return load.earlier_requests > 0; }));
+  EXPECT_TRUE(result_.failures.empty());
+  EXPECT_THAT(result_.notes, testing::ElementsAre(HasSubstr("passes in new ones")));
+  EXPECT_GE(executor_.worlds_started, 40);
+}
+
+TEST_F(ScriptedSearch, ASmallerCaseCountsOnlyIfItFailsInANewWorld) {
+  subject_.params = {{"rows", Space(1, 100)}};
+  budget_.cases = 1;
+  Explore(OnRanks(What::kDoubles, [](const ScriptedLoad& load) {
+    return load.rows > 6 || load.earlier_requests > 0;
+  }));
+  EXPECT_EQ(result_.failures.at(0).smallest.model.params.at("rows"), 7);
+}
+
+TEST_F(ScriptedSearch, TheControlDecidesWhoseFaultItIs) {
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, EveryLoad)).blame, Blame::kPyTorch);
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, InUsersModel)).blame, Blame::kSubject);
+  const auto control_fails_otherwise = [](const ScriptedLoad& load) {
+    return load.on_ranks() ? Mishap{load.control ? What::kCrashes : What::kRaises} : Mishap();
+  };
+  EXPECT_EQ(OnlyFailure(control_fails_otherwise).blame, Blame::kUnknown);
+}
+
+TEST_F(ScriptedSearch, AnOwnLoadIsPyTorchsFaultOnlyOnARouteThatItWasSeenToTake) {
+  subject_.loads = {std::string(kOwn)};
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, EveryLoad)).blame, Blame::kUnknown);
+  executor_.seen_route = {"full"};
+  const auto on_full = [](const ScriptedLoad& load) { return load.route != "state_dict"; };
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, on_full)).blame, Blame::kPyTorch);
+}
+
+TEST_F(ScriptedSearch, AListedBugIsMutedOnlyIfItsSymptomFitsAndTheControlShowsIt) {
+  const std::vector<std::tuple<std::string, bool (*)(const ScriptedLoad&), bool>> table = {
+      {"code = 'never_loaded'", EveryLoad, true},
+      {"kind = 'values'\nmessage = 'before the load'", EveryLoad, true},
+      {"code = 'never_loaded'", InUsersModel, false},
+      {"code = 'wrong_values'", EveryLoad, false},
+      {"code = 'never_loaded'\nfeatures = ['tied']", EveryLoad, false}};
+  for (const auto& [symptom, when, muted] : table) {
+    List(symptom);
+    Explore(OnRanks(What::kSkips, when));
+    EXPECT_EQ(result_.known.size(), muted ? 1 : 0) << symptom;
+    EXPECT_EQ(result_.failures.size(), muted ? 0 : 1) << symptom;
+  }
+}
+
+TEST_F(ScriptedSearch, AUsersFaultIsFoundBesideAListedOneThatLooksTheSame) {
+  List("code = 'raised'\nfeatures = ['route=state_dict']");
+  const Failure failure = OnlyFailure(OnRanks(What::kRaises, [](const ScriptedLoad& load) {
+    return load.route == "state_dict" || !load.control;
+  }));
+  EXPECT_EQ(failure.smallest.route, "full");
+  EXPECT_EQ(failure.blame, Blame::kSubject);
+}
+
+TEST_F(ScriptedSearch, SteersRoundAListedBugThatEndsItsWorld) {
+  List("code = 'raised'\nfeatures = ['route=full']");
+  Explore(OnRanks(What::kRaises, [](const ScriptedLoad& load) { return load.route == "full"; }));
+  EXPECT_EQ(result_.known.at(0).hits, 1);
+  EXPECT_GT(result_.not_run.at("steered round the known bug b"), 0);
+  EXPECT_EQ(result_.tally.compared, 40);
+}
+
+TEST_F(ScriptedSearch, SteersRoundAFindingThatEndsItsWorldButNotRoundASilentOne) {
+  const auto on_full = [](const ScriptedLoad& load) { return load.route == "full"; };
+  EXPECT_TRUE(
+      Explore(OnRanks(What::kCrashes, on_full)).not_run.contains("steered round a finding"));
+  EXPECT_TRUE(Explore(OnRanks(What::kDoubles, on_full)).not_run.empty());
+}
+
+TEST_F(ScriptedSearch, OneTimeoutEndsTheSearchWithoutAVerdict) {
+  Explore(OnRanks(What::kOutlasts, EveryLoad));
+  EXPECT_EQ(result_.inconclusive.size(), 1);
+  EXPECT_EQ(result_.tally.compared, 0);
+}
+
+TEST_F(ScriptedSearch, ASubjectThatFailsOnOneDeviceIsBrokenAndHasNoFinding) {
+  Explore([](const ScriptedLoad&) { return Mishap{What::kCrashes}; });
+  EXPECT_EQ(result_.broken.size(), 8);
+  EXPECT_TRUE(result_.failures.empty());
+}
+
+TEST_F(ScriptedSearch, ADomainOfWhichNothingCanRunEndsWithNothingCompared) {
+  executor_.lacking = {"fsdp2"};
+  EXPECT_EQ(Explore(executor_.script).tally.compared, 0);
+  EXPECT_THAT(result_.not_run,
+              testing::ElementsAre(testing::Key(HasSubstr("fsdp2 does not work"))));
+}
+
+TEST_F(ScriptedSearch, NoTimeStillLeavesOneCase) {
+  budget_.duration = Seconds(0);
+  EXPECT_EQ(Explore(executor_.script).tally.compared, 1);
+}
+
+TEST_F(ScriptedSearch, AReplayTriesUntilItFailsAndDoesNotShrink) {
+  int loads = 0;
+  executor_.script = OnRanks(What::kDoubles, [&](const ScriptedLoad&) { return ++loads == 3; });
+  Trial trial(executor_, subject_, {});
+  Search(trial, known_, progress_, result_).Replay(Loads(), SampleCase(), 5, nullptr);
+  EXPECT_EQ(result_.failures.at(0).smallest, SampleCase());
+  EXPECT_EQ(result_.tally.compared, 1);
+  EXPECT_EQ(executor_.worlds_started, 3);
+}
+
+}  // namespace
+}  // namespace shardcheck

@@ -1,0 +1,24 @@
+#include "properties/property.h"
+
+namespace shardcheck {
+
+Property LoadProperty();
+Property ResizeProperty();
+Property NamesProperty();
+Property SaveProperty();
+Property ReshardProperty();
+Property OptimizerProperty();
+Property RefusalProperty();
+Property OutputProperty();
+Property QuantizedProperty();
+Property LeaksProperty();
+
+const std::vector<Property>& AllProperties() {
+  static const std::vector<Property> properties = {
+      LoadProperty(),      ResizeProperty(),    NamesProperty(),   SaveProperty(),
+      ReshardProperty(),   OptimizerProperty(), RefusalProperty(), OutputProperty(),
+      QuantizedProperty(), LeaksProperty()};
+  return properties;
+}
+
+}  // namespace shardcheck
