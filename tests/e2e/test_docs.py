@@ -215,6 +215,16 @@ def test_every_option_is_documented_with_its_values(driver):
         assert documented[name] == set(choices_for_feature(driver, f"{name}=wrong")), name
 
 
+def test_every_finding_code_is_documented_under_its_kind(driver):
+    page = (ROOT / "docs/reference/finding-codes.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \|", page, re.MULTILINE)
+    assert [code for _, code in rows] == choices(driver, 'code = "wrong"')
+    # A list is refused if a code is not of the kind beside it. It cannot name a flaky failure.
+    symptoms = [f'kind = "{kind}"\ncode = "{code}"' for kind, code in rows if kind != "flaky"]
+    error = refusal_of(driver, *symptoms)
+    assert "no-such-python" in error and "list.toml" not in error, error
+
+
 def test_subjects_pass(driver):
     gathered = []
     for page in PAGES:
