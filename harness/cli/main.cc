@@ -24,32 +24,33 @@ void ExplainTermination() {
   });
 }
 
+int Main(int argc, char** argv) {
+  Terminal terminal;
+  const auto fail = [&](const std::string& message, int exit) {
+    terminal.PrintError(message);
+    return std::count(argv, argv + argc, std::string_view("--git-bisect")) > 0 ? kBisectAbort
+                                                                               : exit;
+  };
+  try {
+    ExplainTermination();
+    CatchInterrupts();
+    const std::optional<CommandLine> line = ParseCommandLine(argc, argv);
+    if (!line) return 0;
+    if (line->problem) return RefuseRequest(line->request, *line->problem, terminal);
+    return Execute(line->request, terminal);
+  } catch (const BadInput& error) {
+    return fail(error.what(), kExitBadInput);
+  } catch (const Unavailable& error) {
+    return fail(error.what(), kExitUnchecked);
+  } catch (const std::bad_alloc&) {
+    return fail(kOutOfMemory, kExitUnchecked);
+  } catch (const std::exception& error) {
+    return fail(std::string("a fault in shardcheck itself; please report it: ") + error.what(),
+                kExitInternal);
+  }
+}
+
 }  // namespace
 }  // namespace shardcheck
 
-int main(int argc, char** argv) {
-  const bool bisects =
-      std::find(argv, argv + argc, std::string_view("--git-bisect")) != argv + argc;
-  shardcheck::Terminal terminal;
-  try {
-    shardcheck::ExplainTermination();
-    shardcheck::CatchInterrupts();
-    const auto line = shardcheck::ParseCommandLine(argc, argv);
-    if (!line) return 0;
-    return line->problem ? shardcheck::RefuseRequest(line->request, *line->problem, terminal)
-                         : shardcheck::Execute(line->request, terminal);
-  } catch (const shardcheck::BadInput& error) {
-    terminal.PrintError(error.what());
-    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitBadInput};
-  } catch (const shardcheck::Unavailable& error) {
-    terminal.PrintError(error.what());
-    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitUnchecked};
-  } catch (const std::bad_alloc&) {
-    terminal.PrintError(shardcheck::kOutOfMemory);
-    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitUnchecked};
-  } catch (const std::exception& error) {
-    terminal.PrintError(std::string("a fault in shardcheck itself; please report it: ") +
-                        error.what());
-    return bisects ? shardcheck::kBisectAbort : int{shardcheck::kExitInternal};
-  }
-}
+int main(int argc, char** argv) { return shardcheck::Main(argc, argv); }

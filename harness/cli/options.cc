@@ -11,6 +11,10 @@
 namespace shardcheck {
 namespace {
 
+constexpr const char* kBaselineHelp = "Exit 3 if this earlier JSON report covered more";
+constexpr const char* kCaseHelp = "A case.json, or its folder";
+constexpr const char* kTimeoutHelp = "How long one step may take (default 60)";
+
 // CLI11 would wrap a negative number round, lets NaN through a range, and reads "010" as octal.
 // So this checks the text, and spells it again; an option takes it as a transform.
 template <typename T>
@@ -27,238 +31,192 @@ CLI::Validator AtLeast(T low, const char* wanted) {
   return CLI::Validator(check, "");
 }
 
+// `type` is how the help shows the value.
+template <typename T>
+CLI::Option* Add(CLI::App& command, const char* name, T& value, const std::string& type,
+                 const std::string& help) {
+  return command.add_option(name, value, help)->type_name(type);
+}
+
 // Given twice, a comma-separated option has both lists.
-void AddList(CLI::App& command, const char* name, std::string& list, const char* type,
-             const std::string& help) {
-  command.add_option(name, list, help)->type_name(type)->join(',');
+void AddList(CLI::App& command, const char* name, std::string& list, const std::string& help) {
+  Add(command, name, list, "LIST", help)->join(',');
+}
+
+void AddRepeated(CLI::App& command, const char* name, Names& values, const char* type,
+                 const char* help) {
+  Add(command, name, values, type, help)->allow_extra_args(false);
+}
+
+void AddSeconds(CLI::App& command, const char* name, std::optional<double>& value,
+                const char* help) {
+  Add(command, name, value, "SECONDS", help)
+      ->transform(AtLeast(1e-3, "a positive number of seconds"));
+}
+
+CLI::App& AddCommand(CLI::App& parent, Command command, Request& request, const char* help) {
+  CLI::App& child = *parent.add_subcommand(Split(Name(command), ' ').back(), help);
+  return *child.callback([&request, command] { request.command = command; });
 }
 
 void AddReportOptions(CLI::App& command, Outputs& outputs) {
-  command.add_option("--json", outputs.json, "Write a JSON report")->type_name("PATH");
-  command.add_option("--junit", outputs.junit, "Write JUnit XML")->type_name("PATH");
-  command.add_option("--html", outputs.html, "Write one self-contained page")->type_name("PATH");
-  command.add_option("--markdown", outputs.markdown, "Write a Markdown summary")->type_name("PATH");
+  Add(command, "--json", outputs.json, "PATH", "Write a JSON report");
+  Add(command, "--junit", outputs.junit, "PATH", "Write JUnit XML");
+  Add(command, "--html", outputs.html, "PATH", "Write one self-contained page");
+  Add(command, "--markdown", outputs.markdown, "PATH", "Write a Markdown summary");
   command.add_flag("--github", outputs.github,
                    "Annotate a GitHub Actions job, and write its summary");
 }
 
-void AddBaselineOption(CLI::App& command, Options& options) {
-  command
-      .add_option("--baseline", options.request.baseline,
-                  "Exit 3 if this earlier JSON report covered more")
-      ->type_name("PATH");
+void AddShardOption(CLI::App& command, Request& request, const char* help) {
+  const auto parse = [&request](const std::string& text) {
+    RunnerShard& shard = request.shard.emplace(RunnerShard{0, 0});
+    const char* end = text.data() + text.size();
+    const char* slash = std::from_chars(text.data(), end, shard.index).ptr;
+    if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, shard.count).ptr != end ||
+        !shard.valid()) {
+      throw BadInput(
+          fmt::format("--shard takes K/N with K from 1 to N, such as 2/4, not '{}'", text));
+    }
+  };
+  command.add_option_function<std::string>("--shard", parse, help)->type_name("K/N");
 }
 
-RunnerShard ParseShard(const std::string& text) {
-  RunnerShard shard{0, 0};
-  const char* end = text.data() + text.size();
-  const char* slash = std::from_chars(text.data(), end, shard.index).ptr;
-  if (slash == end || *slash != '/' || std::from_chars(slash + 1, end, shard.count).ptr != end ||
-      !shard.valid()) {
-    throw BadInput(
-        fmt::format("--shard takes K/N with K from 1 to N, such as 2/4, not '{}'", text));
-  }
-  return shard;
-}
-
-void AddShardOption(CLI::App& command, Options& options, const char* help) {
-  command
-      .add_option_function<std::string>(
-          "--shard",
-          [&options](const std::string& text) { options.request.shard = ParseShard(text); }, help)
-      ->type_name("K/N");
-}
-
-void AddTimeoutOption(CLI::App& command, Options& options) {
-  command
-      .add_option("--timeout", options.request.timeout_seconds,
-                  "How long one step may take (default 60)")
-      ->type_name("SECONDS")
-      ->transform(AtLeast(1e-3, "a positive number of seconds"));
-}
-
-void AddInterpreterOptions(CLI::App& command, Options& options) {
-  command
-      .add_option("--python", options.request.python,
-                  "The interpreter to check; it needs only torch 2.3 or later")
-      ->type_name("EXE");
-  command.add_option("--device", options.request.device, "Where tensors live")
-      ->type_name("cpu|cuda");
-  AddTimeoutOption(command, options);
-  AddReportOptions(command, options.request.outputs);
-}
-
-void AddRankOptions(CLI::App& command, Options& options) {
-  command
-      .add_option("--ranks", options.request.ranks,
-                  "The backend (default: nccl with two GPUs or more, else gloo)")
-      ->type_name(Join(KindsOfRanks(), "|"));
-  AddList(command, "--require", options.requirements, "LIST",
+CLI::App& AddRankCommand(CLI::App& parent, Command which, Options& options, const char* help) {
+  Request& request = options.request;
+  CLI::App& command = AddCommand(parent, which, request, help);
+  Add(command, "--python", request.python, "EXE",
+      "The interpreter to check; it needs only torch 2.3 or later");
+  Add(command, "--device", request.device, "cpu|cuda", "Where tensors live");
+  AddSeconds(command, "--timeout", request.timeout_seconds, kTimeoutHelp);
+  AddReportOptions(command, request.outputs);
+  Add(command, "--ranks", request.ranks, Join(KindsOfRanks(), "|"),
+      "The backend (default: nccl with two GPUs or more, else gloo)");
+  AddList(command, "--require", options.requirements,
           "Exit 3 unless cases ran this way, e.g. nccl,cuda,world>=2");
+  return command;
 }
 
 void AddToleranceOption(CLI::App& command, Names& rules) {
-  command
-      .add_option("--tolerance", rules, "Allow a difference under matching keys; may be repeated")
-      ->type_name("GLOB[:DTYPE]=RTOL,ATOL")
-      ->allow_extra_args(false);
+  AddRepeated(command, "--tolerance", rules, "GLOB[:DTYPE]=RTOL,ATOL",
+              "Allow a difference under matching keys; may be repeated");
 }
 
-void AddFindingOptions(CLI::App& command, Options& options, const char* known_help) {
+void AddFindingOptions(CLI::App& command, Options& options, const char* known = "those we know") {
   AddToleranceOption(command, options.tolerances);
-  command.add_option("--known", options.request.known, known_help)->type_name("FILE|none");
-  command
-      .add_option("--out", options.request.out,
-                  "Where saved cases, repro scripts and logs go (default .shardcheck)")
-      ->type_name("DIR");
-}
-
-void AddTargets(CLI::App& command, Options& options) {
-  command
-      .add_option("TARGET", options.request.targets,
-                  "file.py, hf:NAME, package.module:factory, a C++ subject executable or, for run, "
-                  "suite.toml; add ::name for one subject")
-      ->type_name("")
-      ->required();
-  command.add_flag("--trust-remote-code", options.request.trust_remote_code,
-                   "Let hf:NAME run the code that comes with a model");
-  command.add_flag("--pretrained", options.request.pretrained,
-                   "Check hf:NAME at full size, with its real weights");
-}
-
-void AddTimeOption(CLI::App& command, Options& options, const char* help) {
-  command.add_option("--time", options.request.time_seconds, help)
-      ->type_name("SECONDS")
-      ->transform(AtLeast(1e-3, "a positive number of seconds"));
+  Add(command, "--known", options.request.known, "FILE|none",
+      fmt::format("PyTorch bugs to list without failing (default: {})", known));
+  Add(command, "--out", options.request.out, "DIR",
+      "Where saved cases, repro scripts and logs go (default .shardcheck)");
 }
 
 void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_help) {
-  if (command.get_name() != "hunt") AddTargets(command, options);
-  AddList(command, "--property", options.properties, "LIST",
+  Request& request = options.request;
+  if (command.get_name() != "hunt") {
+    Add(command, "TARGET", request.targets, "",
+        "file.py, hf:NAME, package.module:factory, a C++ subject executable or, for run, "
+        "suite.toml; add ::name for one subject")
+        ->required();
+    command.add_flag("--trust-remote-code", request.trust_remote_code,
+                     "Let hf:NAME run the code that comes with a model");
+    command.add_flag("--pretrained", request.pretrained,
+                     "Check hf:NAME at full size, with its real weights");
+  }
+  AddList(command, "--property", options.properties,
           fmt::format("Some of {} (default: all that apply)", ListProperties(PropertiesOf({}))));
-  AddList(command, "--world", options.worlds, "LIST", "World sizes to draw from (default 1,2,3,4)");
-  command.add_option("--cases", options.request.cases, cases_help)
-      ->type_name("N")
+  AddList(command, "--world", options.worlds, "World sizes to draw from (default 1,2,3,4)");
+  Add(command, "--cases", request.cases, "N", cases_help)
       ->transform(AtLeast(1, "a positive whole number"));
-  command
-      .add_option("--seed", options.request.given_seed,
-                  "The same seed draws the same cases (default 0)")
-      ->type_name("N")
+  Add(command, "--seed", request.given_seed, "N", "The same seed draws the same cases (default 0)")
       ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
 }
 
-void AddCommands(CLI::App& app, Options& options) {
-  constexpr const char* kKnownHelp =
-      "PyTorch bugs to list without failing (default: those we know)";
-  const auto add = [&](CLI::App& parent, Command command, const char* name,
-                       const char* help) -> CLI::App& {
-    CLI::App& child = *parent.add_subcommand(name, help);
-    child.callback([&options, command] { options.request.command = command; });
-    AddInterpreterOptions(child, options);
-    AddRankOptions(child, options);
-    return child;
-  };
-  CLI::App& run = add(app, Command::kRun, "run", "Check subjects on generated cases");
+void AddRankCommands(CLI::App& app, Options& options) {
+  using enum Command;
+  Request& request = options.request;
+  CLI::App& run = AddRankCommand(app, kRun, options, "Check subjects on generated cases");
   AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
-  AddTimeOption(run, options, "Stop drawing cases after this long in all");
-  AddFindingOptions(run, options, kKnownHelp);
-  AddShardOption(run, options, "Run this runner's part of the checks; `merge` joins the reports");
-  AddBaselineOption(run, options);
+  AddSeconds(run, "--time", request.time_seconds, "Stop drawing cases after this long in all");
+  AddFindingOptions(run, options);
+  AddShardOption(run, request, "Run this runner's part of the checks; `merge` joins the reports");
+  Add(run, "--baseline", request.baseline, "PATH", kBaselineHelp);
+  run.add_flag("--memory", request.memory, "Report each rank's peak memory for small models too");
 
-  CLI::App& hunt = add(app, Command::kHunt, "hunt", "Check PyTorch itself, on generated models");
+  CLI::App& hunt = AddRankCommand(app, kHunt, options, "Check PyTorch itself, on generated models");
   AddDrawingOptions(hunt, options, "Stop after this many cases for each property");
-  AddTimeOption(hunt, options, "How long to hunt (default 300, unless --cases is given)");
-  AddFindingOptions(hunt, options, kKnownHelp);
+  AddSeconds(hunt, "--time", request.time_seconds,
+             "How long to hunt (default 300, unless --cases is given)");
+  AddFindingOptions(hunt, options);
 
-  CLI::App& replay = add(app, Command::kReplay, "replay", "Run one saved case again");
-  replay.add_option("CASE", options.request.case_file, "A case.json, or its folder")
-      ->type_name("")
-      ->required();
-  replay.add_flag("--git-bisect", options.request.git_bisect, "Exit as `git bisect run` expects");
-  AddFindingOptions(replay, options, "PyTorch bugs to list without failing (default: none)");
+  CLI::App& replay = AddRankCommand(app, kReplay, options, "Run one saved case again");
+  Add(replay, "CASE", request.case_file, "", kCaseHelp)->required();
+  replay.add_flag("--git-bisect", request.git_bisect, "Exit as `git bisect run` expects");
+  AddFindingOptions(replay, options, "none");
 
   CLI::App& golden =
       *app.add_subcommand("golden", "Record or check golden tensors")->require_subcommand(0, 1);
   CLI::App& record =
-      add(golden, Command::kGoldenRecord, "record", "Record what one device computes");
+      AddRankCommand(golden, kGoldenRecord, options, "Record what one device computes");
   AddDrawingOptions(record, options, "Goldens for each subject and property (default 10)");
   AddToleranceOption(record, options.tolerances);
-  record.add_option("--out", options.request.out)->group("");
-  record.add_flag("--overwrite", options.request.overwrite, "Replace goldens that exist");
+  record.add_option("--out", request.out)->group("");
+  record.add_flag("--overwrite", request.overwrite, "Replace goldens that exist");
   CLI::App& check =
-      add(golden, Command::kGoldenCheck, "check", "Hold one device and ranks to the goldens");
+      AddRankCommand(golden, kGoldenCheck, options, "Hold one device and ranks to the goldens");
   AddDrawingOptions(check, options, "Runs of each golden at each world size (default 1)");
-  AddFindingOptions(check, options, kKnownHelp);
-  run.add_flag("--memory", options.request.memory,
-               "Report each rank's peak memory for small models too");
+  AddFindingOptions(check, options);
   for (CLI::App* command : {&run, &check}) {
-    command->add_flag("--cluster", options.request.cluster,
+    command->add_flag("--cluster", request.cluster,
                       "Spread ranks over the machines that torchrun or srun started this on");
   }
   for (CLI::App* command : {&record, &check}) {
-    command->add_option("--dir", options.request.golden_dir, "The goldens' folder")
-        ->type_name("DIR")
-        ->required();
+    Add(*command, "--dir", request.golden_dir, "DIR", "The goldens' folder")->required();
   }
-  add(app, Command::kDoctor, "doctor", "Say what this machine and interpreter can check");
+  AddRankCommand(app, kDoctor, options, "Say what this machine and interpreter can check");
 
-  CLI::App& call = *add(app, Command::kCall, "call", "What shardcheck.on_ranks runs").group("");
-  call.add_option("FILE", options.request.targets)->required();
-  call.add_option("--name", options.request.call_name)->required();
+  CLI::App& call = *AddRankCommand(app, kCall, options, "What shardcheck.on_ranks runs").group("");
+  call.add_option("FILE", request.targets)->required();
+  call.add_option("--name", request.call_name)->required();
   call.add_option("--world", options.worlds)->required();
 }
 
-void AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& values,
-                 const char* type, const char* help) {
-  command.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
-}
-
-void AddDiffOptions(CLI::App& diff, Options& options) {
-  CheckpointRequest& given = options.request.checkpoint;
+void AddDiffOptions(CLI::App& diff, Request& request) {
+  CheckpointRequest& given = request.checkpoint;
+  const CLI::Validator finite = AtLeast(0.0, "a finite number from 0 up");
   diff.add_flag("--close", given.close, "Allow what torch.testing.assert_close allows");
-  diff.add_option("--rtol", given.rtol, "Allow floats this error, relative to the expected value")
-      ->type_name("X")
-      ->transform(AtLeast(0.0, "a finite number from 0 up"));
-  diff.add_option("--atol", given.atol, "Allow floats this absolute error")
-      ->type_name("X")
-      ->transform(AtLeast(0.0, "a finite number from 0 up"));
+  Add(diff, "--rtol", given.rtol, "X", "Allow floats this error, relative to the expected value")
+      ->transform(finite);
+  Add(diff, "--atol", given.atol, "X", "Allow floats this absolute error")->transform(finite);
   AddToleranceOption(diff, given.tolerances);
   diff.add_flag("--ignore-dtype", given.ignore_dtype, "Let values of different dtypes agree");
   diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
-  AddShardOption(diff, options,
+  AddShardOption(diff, request,
                  "Compare this runner's share of the tensors; `merge` joins the reports");
 }
 
-void AddConsolidateOptions(CLI::App& consolidate, Options& options) {
-  CheckpointRequest& given = options.request.checkpoint;
-  consolidate.add_option("OUT", given.out, "A .safetensors or .pt file, or a Hugging Face folder")
-      ->type_name("")
+void AddConsolidateOptions(CLI::App& command, Request& request) {
+  CheckpointRequest& given = request.checkpoint;
+  Add(command, "OUT", given.out, "", "A .safetensors or .pt file, or a Hugging Face folder")
       ->required();
-  consolidate.add_flag("--overwrite", options.request.overwrite, "Replace OUT if it exists");
-  consolidate.add_flag("--first-replica", given.first_replica,
-                       "Where replicas differ, take the lowest rank's");
-  consolidate.add_flag("--keep-wrappers", given.keep_wrappers,
-                       "Keep _orig_mod and other wrappers' names in keys");
-  consolidate.add_option("--config", given.config, "Copy config.json and the tokenizer from here")
-      ->type_name("DIR");
-  consolidate
-      .add_option("--max-file-bytes", given.file_bytes_max,
-                  "Split a folder's weights into files of this size (default 5000000000)")
-      ->type_name("N")
+  command.add_flag("--overwrite", request.overwrite, "Replace OUT if it exists");
+  command.add_flag("--first-replica", given.first_replica,
+                   "Where replicas differ, take the lowest rank's");
+  command.add_flag("--keep-wrappers", given.keep_wrappers,
+                   "Keep _orig_mod and other wrappers' names in keys");
+  Add(command, "--config", given.config, "DIR", "Copy config.json and the tokenizer from here");
+  Add(command, "--max-file-bytes", given.file_bytes_max, "N",
+      "Split a folder's weights into files of this size (default 5000000000)")
       ->transform(AtLeast(int64_t{1}, "a positive whole number"));
 }
 
-void AddCheckpointCommands(CLI::App& app, Options& options) {
+void AddCheckpointCommands(CLI::App& app, Request& request) {
   constexpr const char* kPathHelp = "A file or folder; PATH::model keeps the keys under model.";
-  CheckpointRequest& given = options.request.checkpoint;
-  const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
-    CLI::App& child = *app.add_subcommand(name, help);
-    child.callback([&options, command] { options.request.command = command; });
+  CheckpointRequest& given = request.checkpoint;
+  const auto add = [&](Command command, const char* help) -> CLI::App& {
+    CLI::App& child = AddCommand(app, command, request, help);
     const bool diffs = command == Command::kDiff;
-    if (diffs) child.add_option("EXPECTED", given.expected, kPathHelp)->type_name("")->required();
-    child.add_option(diffs ? "ACTUAL" : "CHECKPOINT", given.actual, kPathHelp)
-        ->type_name("")
-        ->required();
+    if (diffs) Add(child, "EXPECTED", given.expected, "", kPathHelp)->required();
+    Add(child, diffs ? "ACTUAL" : "CHECKPOINT", given.actual, "", kPathHelp)->required();
     AddRepeated(child, "--include", given.include, "GLOB",
                 "Keep only matching keys; may be repeated");
     AddRepeated(child, "--exclude", given.exclude, "GLOB",
@@ -268,56 +226,38 @@ void AddCheckpointCommands(CLI::App& app, Options& options) {
                       : "Replace text in keys; may be repeated");
     child.add_flag("--dequantize,--dequantise", given.dequantize, "Read 4-bit weights as floats");
     child.add_flag("--all", given.all, "Print every finding and key, however many");
-    AddReportOptions(child, options.request.outputs);
+    AddReportOptions(child, request.outputs);
     return child;
   };
-  add(Command::kInspect, "inspect", "Check a checkpoint's health, or list a run's steps")
+  add(Command::kInspect, "Check a checkpoint's health, or list a run's steps")
       .add_flag("--quick", given.quick, "Do not read the values");
-  AddDiffOptions(add(Command::kDiff, "diff", "Compare two checkpoints, however they are sharded"),
-                 options);
-  AddConsolidateOptions(
-      add(Command::kConsolidate, "consolidate", "Write a checkpoint's tensors whole"), options);
+  AddDiffOptions(add(Command::kDiff, "Compare two checkpoints, however they are sharded"), request);
+  AddConsolidateOptions(add(Command::kConsolidate, "Write a checkpoint's tensors whole"), request);
 }
 
-void AddBisectCommand(CLI::App& app, Options& options) {
-  BisectRequest& given = options.request.bisect;
-  CLI::App& bisect =
-      *app.add_subcommand("bisect", "Find the version in which a saved case changes");
-  bisect.callback([&options] { options.request.command = Command::kBisect; });
-  const auto add = [&](const char* name, std::string& value, const char* type, const char* help) {
-    return bisect.add_option(name, value, help)->type_name(type);
-  };
-  add("CASE", options.request.case_file, "", "A case.json, or its folder")->required();
+void AddBisectOptions(CLI::App& bisect, Options& options) {
+  Request& request = options.request;
+  BisectRequest& given = request.bisect;
+  Add(bisect, "CASE", request.case_file, "", kCaseHelp)->required();
   AddRepeated(bisect, "--python", given.pythons, "EXE", "An interpreter; repeat it, oldest first");
-  AddList(bisect, "--versions", options.versions, "LIST",
-          "Versions to install instead, oldest first");
-  add("--package", given.package, "NAME", "Whose versions those are (default torch)");
+  AddList(bisect, "--versions", options.versions, "Versions to install instead, oldest first");
+  Add(bisect, "--package", given.package, "NAME", "Whose versions those are (default torch)");
   AddRepeated(bisect, "--with", given.companions, "REQUIREMENT",
               "Install this too; may be repeated");
-  add("--index", given.index, "URL", "Another index to install from, such as that of nightlies");
-  add("--install", given.install, "CMD",
+  Add(bisect, "--index", given.index, "URL",
+      "Another index to install from, such as that of nightlies");
+  Add(bisect, "--install", given.install, "CMD",
       "Install with this, not uv; it gets {version}, {python}, {dir}");
-  add("--base-python", given.base_python, "EXE", "The interpreter that environments are made from");
-  add("--cache", given.cache, "DIR", "Where environments are kept (default ~/.cache/shardcheck)");
+  Add(bisect, "--base-python", given.base_python, "EXE",
+      "The interpreter that environments are made from");
+  Add(bisect, "--cache", given.cache, "DIR",
+      "Where environments are kept (default ~/.cache/shardcheck)");
   bisect.add_flag("--all", given.all, "Try every version, to see a history that is not monotonic");
-  add("--ranks", options.request.ranks, "gloo|nccl", "The backend (default: the case's)");
-  add("--device", options.request.device, "cpu|cuda", "Where tensors live (default: the case's)");
-  add("--out", options.request.out, "DIR", "Where repro scripts and logs go (default .shardcheck)");
-  AddTimeoutOption(bisect, options);
-  AddReportOptions(bisect, options.request.outputs);
-}
-
-void AddGateCommands(CLI::App& app, Options& options) {
-  CLI::App& merge =
-      *app.add_subcommand("merge", "Join the JSON reports of run --shard or diff --shard");
-  merge.callback([&options] { options.request.command = Command::kMerge; });
-  merge.add_option("REPORT", options.request.targets)->type_name("")->required();
-  AddBaselineOption(merge, options);
-  AddReportOptions(merge, options.request.outputs);
-
-  CLI::App& init = *app.add_subcommand("init", "Write a first subject and suite");
-  init.callback([&options] { options.request.command = Command::kInit; });
-  init.add_option("DIR", options.request.starter_folder, "Where (default: here)")->type_name("");
+  Add(bisect, "--ranks", request.ranks, "gloo|nccl", "The backend (default: the case's)");
+  Add(bisect, "--device", request.device, "cpu|cuda", "Where tensors live (default: the case's)");
+  Add(bisect, "--out", request.out, "DIR", "Where repro scripts and logs go (default .shardcheck)");
+  AddSeconds(bisect, "--timeout", request.timeout_seconds, kTimeoutHelp);
+  AddReportOptions(bisect, request.outputs);
 }
 
 void AddExamples(CLI::App& app) {
@@ -352,10 +292,20 @@ void AddExamples(CLI::App& app) {
 void DeclareOptions(CLI::App& app, Options& options) {
   app.set_version_flag("--version", fmt::format("shardcheck {}", Version()));
   app.require_subcommand(0, 1);
-  AddCommands(app, options);
-  AddCheckpointCommands(app, options);
-  AddBisectCommand(app, options);
-  AddGateCommands(app, options);
+  Request& request = options.request;
+  const auto add = [&](Command command, const char* help) -> CLI::App& {
+    return AddCommand(app, command, request, help);
+  };
+  AddRankCommands(app, options);
+  AddCheckpointCommands(app, request);
+  AddBisectOptions(add(Command::kBisect, "Find the version in which a saved case changes"),
+                   options);
+  CLI::App& merge = add(Command::kMerge, "Join the JSON reports of run --shard or diff --shard");
+  Add(merge, "REPORT", request.targets, "", "")->required();
+  Add(merge, "--baseline", request.baseline, "PATH", kBaselineHelp);
+  AddReportOptions(merge, request.outputs);
+  Add(add(Command::kInit, "Write a first subject and suite"), "DIR", request.starter_folder, "",
+      "Where (default: here)");
   app.add_subcommand("completion", "Print a script that completes this command in a shell")
       ->add_option("SHELL", options.shell)
       ->required()

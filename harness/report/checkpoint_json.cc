@@ -131,8 +131,11 @@ RunReport ReportOf(CheckpointRun run) {
       .seconds = run.seconds, .gaps = run.Gaps(), .notes = result.notes, .tensors = result.tensors};
   if (!run.error.empty()) report.error = run.error;
   for (; !result.findings.empty(); result.findings.pop_front()) {
-    report.findings.push_back(
-        DecodeFinding(EncodeKeyFinding(result.findings.front()), ReportedFinding::Status::kFound));
+    KeyFinding& finding = result.findings.front();
+    report.findings.push_back({.kind = finding.kind,
+                               .keys = std::move(finding.keys),
+                               .ranks = std::move(finding.ranks),
+                               .message = std::move(finding.message)});
   }
   for (const LeftOut& item : result.left_out)
     report.skipped.push_back(item.key + ": " + item.reason);

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "harness/core/base/embedded.h"
-#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {
@@ -123,18 +122,8 @@ ReportedFinding DecodeFinding(const Json& entry, ReportedFinding::Status status)
                              .kind = entry.value("kind", ""),
                              .code = entry.value("code", ""),
                              .keys = entry.value("keys", Names()),
+                             .ranks = entry.value("ranks", std::vector<int>()),
                              .message = entry.value("message", "")};
-  const auto add = [&](const char* label, std::string text) {
-    if (!text.empty()) finding.details.push_back({label, std::move(text)});
-  };
-  add("known bug", entry.value("title", ""));
-  add("expected", entry.value("reason", ""));
-  add("case", entry.value("summary", ""));
-  add("ranks", fmt::format("{}", fmt::join(entry.value("ranks", std::vector<int>()), ", ")));
-  add("passes with", Join(entry.value("passes_with", Names()), " · "));
-  add("on a CPU", entry.value("on_cpu", ""));
-  add("replay", entry.value("replay", ""));
-  add("repro", entry.value("repro", ""));
   if (entry.contains("heat")) finding.heat = std::make_shared<HeatMap>(DecodeHeat(entry["heat"]));
   return finding;
 }

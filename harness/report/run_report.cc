@@ -127,7 +127,6 @@ void RunReport::Expect(const ExpectedFailure& failure) {
   for (auto finding = std::stable_partition(findings.begin(), findings.end(), is_other);
        finding != findings.end(); ++finding) {
     finding->status = Status::kExpected;
-    finding->details.insert(finding->details.begin(), {"expected", failure.reason});
     finding->stored["reason"] = failure.reason;
   }
   if (PassesAfterAll(failure, *this)) {

@@ -79,9 +79,8 @@ struct ReportedFinding {
   // Empty in the reports of releases that had no codes.
   std::string code;
   std::vector<std::string> keys;
+  std::vector<int> ranks;
   std::string message;
-  // Labelled facts: the case, what it passes with, how to replay it.
-  std::vector<Line> details;
   std::shared_ptr<const HeatMap> heat;
   Json stored;
 };

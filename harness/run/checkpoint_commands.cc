@@ -10,7 +10,6 @@
 #include "harness/core/base/text.h"
 #include "harness/report/checkpoint_report.h"
 #include "harness/run/commands.h"
-#include "harness/run/outputs.h"
 
 namespace shardcheck {
 namespace {
@@ -113,7 +112,7 @@ void ConsolidateArgument(const Request& request, const OnProgress& progress, Che
 
 }  // namespace
 
-int RunCheckpointCommand(const Request& request, Terminal& terminal) {
+RunReport RunCheckpointCommand(const Request& request, Terminal& terminal) {
   PrepareForManyFiles();
   const Clock::time_point start = Clock::now();
   const bool diffs = request.command == Command::kDiff;
@@ -143,11 +142,8 @@ int RunCheckpointCommand(const Request& request, Terminal& terminal) {
     terminal.Print(RenderSteps(run));
     terminal.PrintError(OneLine(run.error));
   }
-  const int exit = run.conclusion().exit;
   if (!request.outputs.json.empty()) WriteFile(request.outputs.json, CheckpointJson(run));
-  if (WantsRenderings(request.outputs))
-    WriteRenderings(request, ReportOf(std::move(run)), terminal);
-  return exit;
+  return ReportOf(std::move(run));
 }
 
 }  // namespace shardcheck

@@ -20,6 +20,11 @@ int Execute(const Request& request, Terminal& terminal);
 // Ends a request that could be built only in part as bad input, and writes its reports.
 int RefuseRequest(const Request& request, const std::string& problem, Terminal& terminal);
 
+// Throws BadInput for a report that could not be written, or that would replace an input, an output
+// of the command, or a file of a kind that commands read. That last is what a forgotten name does:
+// `run --json a.py b.py`.
+void RequireReportPaths(const Request& request);
+
 // What one command that starts ranks came to.
 struct Job {
   RunReport report;
@@ -61,7 +66,7 @@ RunReport RunGate(const Request& request, Terminal& terminal);
 RunReport BisectCase(const Request& request, Terminal& terminal);
 void WriteStarter(const fs::path& folder, Terminal& terminal);
 
-// Runs `inspect`, `diff` or `consolidate`, writes its reports, and returns its exit code.
-int RunCheckpointCommand(const Request& request, Terminal& terminal);
+// Runs `inspect`, `diff` or `consolidate`, and writes its JSON, which has a form of its own.
+RunReport RunCheckpointCommand(const Request& request, Terminal& terminal);
 
 }  // namespace shardcheck

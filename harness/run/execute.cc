@@ -1,9 +1,46 @@
+#include <cstdlib>
+#include <fstream>
+#include <random>
+
 #include "harness/ranks/cluster/agent.h"
+#include "harness/report/render/render.h"
+#include "harness/report/report_json.h"
 #include "harness/run/commands.h"
-#include "harness/run/outputs.h"
 
 namespace shardcheck {
 namespace {
+
+// GitHub obeys any line of a log that starts with "::". Between two uses of this word it does not.
+const std::string& ResumeWord() {
+  static const std::string word =
+      fmt::format("shardcheck-{:x}{:x}", std::random_device()(), std::random_device()());
+  return word;
+}
+
+void BeginReports(const Request& request, Terminal& terminal) {
+  RequireReportPaths(request);
+  if (request.outputs.github) terminal.Print(fmt::format("::stop-commands::{}\n", ResumeWord()));
+}
+
+void WriteRenderings(const Request& request, const RunReport& report, Terminal& terminal) {
+  const Outputs& outputs = request.outputs;
+  const std::string command = Name(request.command);
+  if (!outputs.junit.empty()) WriteFile(outputs.junit, RenderJunit(command, report));
+  if (!outputs.html.empty()) WriteFile(outputs.html, RenderHtml(command, report));
+  if (!outputs.markdown.empty()) WriteFile(outputs.markdown, RenderMarkdown(command, report));
+  if (!outputs.github) return;
+  terminal.Print(fmt::format("::{}::\n{}", ResumeWord(), RenderAnnotations(report)));
+  if (const char* summary = std::getenv("GITHUB_STEP_SUMMARY")) {
+    std::ofstream(summary, std::ios::app) << RenderMarkdown(command, report);
+  }
+}
+
+// Writes every form of the report that is asked for, and returns its exit code.
+int EndReports(const Request& request, const RunReport& report, Terminal& terminal) {
+  if (!request.outputs.json.empty()) WriteFile(request.outputs.json, ReportJson(report));
+  WriteRenderings(request, report, terminal);
+  return report.conclusion().exit;
+}
 
 // The first machine has the result, so the others succeed if they served to the end.
 int LendRanks(const Request& request, const Launch& launch, Terminal& terminal) {
@@ -28,13 +65,17 @@ int ExecuteJob(const Request& request, Terminal& terminal) {
   } else if (report.HasMoreThanAnError()) {
     terminal.Print(RenderSummary(report, terminal.colour()));
   }
-  WriteReports(request, report, terminal);
-  return request.git_bisect ? BisectExit(request, job) : report.conclusion().exit;
+  const int exit = EndReports(request, report, terminal);
+  return request.git_bisect ? BisectExit(request, job) : exit;
 }
 
-RunReport ReportBadInput(const std::string& problem, bool gated, Terminal& terminal) {
+int EndAsBadInput(const Request& request, const std::string& problem, Terminal& terminal) {
   terminal.PrintError(problem);
-  return {.error = problem, .gated = gated};
+  RunReport report = {.error = problem,
+                      .gated = request.command == Command::kBisect || NeedsGate(request)};
+  if (request.share().count > 1) report.shard = request.shard;
+  const int exit = EndReports(request, report, terminal);
+  return request.git_bisect ? kBisectAbort : exit;
 }
 
 }  // namespace
@@ -52,25 +93,23 @@ int Execute(const Request& request, Terminal& terminal) {
   }
   BeginReports(request, terminal);
   if (command == kInspect || command == kDiff || command == kConsolidate) {
-    return RunCheckpointCommand(request, terminal);
+    const RunReport report = RunCheckpointCommand(request, terminal);
+    WriteRenderings(request, report, terminal);
+    return report.conclusion().exit;
   }
   if (command != kBisect && !NeedsGate(request)) return ExecuteJob(request, terminal);
   RunReport report;
   try {
     report = (command == kBisect ? BisectCase : RunGate)(request, terminal);
   } catch (const BadInput& error) {
-    report = ReportBadInput(error.what(), /*gated=*/true, terminal);
+    return EndAsBadInput(request, error.what(), terminal);
   }
-  WriteReports(request, report, terminal);
-  return report.conclusion().exit;
+  return EndReports(request, report, terminal);
 }
 
 int RefuseRequest(const Request& request, const std::string& problem, Terminal& terminal) {
   BeginReports(request, terminal);
-  RunReport report = ReportBadInput(problem, NeedsGate(request), terminal);
-  if (request.share().count > 1) report.shard = request.shard;
-  WriteReports(request, report, terminal);
-  return request.git_bisect ? kBisectAbort : report.conclusion().exit;
+  return EndAsBadInput(request, problem, terminal);
 }
 
 }  // namespace shardcheck

@@ -2,8 +2,8 @@
 #include "harness/checkpoint/formats/name_words.h"
 #include "harness/checkpoint/formats/sniff.h"
 #include "harness/checkpoint/tools/companions.h"
+#include "harness/run/commands.h"
 #include "harness/run/named_target.h"
-#include "harness/run/outputs.h"
 #include "harness/run/suite.h"
 
 namespace shardcheck {

@@ -80,7 +80,7 @@ std::string FindingSection(const ReportedFinding& finding, size_t position) {
                   position, finding.fails() ? "bad" : "unsure",
                   finding.fails() ? "" : "Not failing: ", EscapeMarkup(TitleOf(finding)),
                   EscapeMarkup(finding.message));
-  for (const auto& [label, text] : finding.details) {
+  for (const auto& [label, text] : DetailsOf(finding)) {
     html += fmt::format("<dt>{}<dd>{}", label, EscapeMarkup(text));
   }
   return html + "</dl>\n" + (finding.heat ? RenderHeatMap(*finding.heat) : "") + "</section>\n";

@@ -54,9 +54,30 @@ std::string TitleOf(const ReportedFinding& finding) {
          (finding.status == Status::kUnexpectedPass ? "unexpected pass" : finding.kind);
 }
 
+std::vector<Line> DetailsOf(const ReportedFinding& finding) {
+  std::vector<Line> details;
+  const auto add = [&](const char* label, const Json& value, const char* separator = " · ") {
+    Names parts;
+    for (const Json& part : value) parts.push_back(DescribeValue(part));
+    if (std::string text = Join(parts, separator); !text.empty()) details.push_back({label, text});
+  };
+  const auto stored = [&](const char* field) {
+    return finding.stored.contains(field) ? finding.stored[field] : Json();
+  };
+  add("known bug", stored("title"));
+  add("expected", stored("reason"));
+  add("case", stored("summary"));
+  add("ranks", finding.ranks, ", ");
+  add("passes with", stored("passes_with"));
+  add("on a CPU", stored("on_cpu"));
+  add("replay", stored("replay"));
+  add("repro", stored("repro"));
+  return details;
+}
+
 std::string WholeText(const ReportedFinding& finding) {
   std::string text = finding.message;
-  for (const Line& detail : finding.details) text += "\n" + detail.label + ": " + detail.text;
+  for (const Line& detail : DetailsOf(finding)) text += "\n" + detail.label + ": " + detail.text;
   return text;
 }
 

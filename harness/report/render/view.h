@@ -14,6 +14,8 @@ std::string Legible(const std::string& text);
 
 // "tile_embedding · load: values".
 std::string TitleOf(const ReportedFinding& finding);
+// Labelled facts: the case, what it passes with, how to replay it.
+std::vector<Line> DetailsOf(const ReportedFinding& finding);
 // The message, then a line for each detail.
 std::string WholeText(const ReportedFinding& finding);
 
