@@ -18,6 +18,7 @@ find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+shardcheck_driver_profiles()
 
 # Each folder is a library, and may use only those that it names here.
 shardcheck_library(base harness/core/base fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
@@ -47,6 +48,7 @@ shardcheck_library(cli harness/cli shardcheck_run CLI11::CLI11)
 # code does, so the compiler may fuse no arithmetic.
 set_source_files_properties(harness/core/compare/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
+set_target_properties(shardcheck_compare PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
      harness/python/shardcheck/*.py harness/run/starter/*.py harness/run/starter/*.toml)
@@ -54,6 +56,7 @@ shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml suites/gene
 
 add_executable(shardcheck harness/cli/main.cc)
 target_link_libraries(shardcheck PRIVATE shardcheck_cli)
+shardcheck_use_profile(shardcheck logic)
 if(SKBUILD)
   include(cmake/Wheel.cmake)
 else()

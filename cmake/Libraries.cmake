@@ -1,3 +1,14 @@
+include("${CMAKE_CURRENT_LIST_DIR}/FastBuild.cmake")
+
+# Requires the packages that every library uses.
+function(shardcheck_driver_profiles)
+  set(shared LINK fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+      HEADERS algorithm charconv chrono cmath deque filesystem fstream functional map mutex optional
+              random set span thread variant fmt/format.h nlohmann/json.hpp)
+  shardcheck_build_profile(bytes ${shared})
+  shardcheck_build_profile(logic ${shared} OPTIONS -O1)
+endfunction()
+
 # shardcheck_library(NAME FOLDER DEPENDENCY...) makes the library shardcheck_NAME from a folder's
 # sources, and notes the folder's *_test.cc files for tests/CMakeLists.txt.
 #
@@ -11,6 +22,11 @@ function(shardcheck_library name folder)
   set_property(GLOBAL APPEND PROPERTY shardcheck_unit_tests ${tests})
   add_library(shardcheck_${name} STATIC ${sources})
   set_target_properties(shardcheck_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(folder MATCHES "^harness/(core/|checkpoint/(formats|tools))")
+    shardcheck_use_profile(shardcheck_${name} bytes)
+  else()
+    shardcheck_use_profile(shardcheck_${name} logic)
+  endif()
   set_property(GLOBAL APPEND PROPERTY shardcheck_libraries shardcheck_${name})
   target_include_directories(
     shardcheck_${name} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>"
@@ -31,5 +47,6 @@ function(shardcheck_embed target)
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     VERBATIM)
   target_sources(${target} PRIVATE "${output}")
-  set_source_files_properties("${output}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties("${output}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                     SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
