@@ -10,6 +10,8 @@ import pytest
 from checking import SAMPLES, read_safetensors, shardcheck, write_safetensors
 
 ROOT = pathlib.Path(os.environ.get("SHARDCHECK_SAMPLES", SAMPLES))
+NAMES = sorted(path.parent.name for path in ROOT.glob("*/case.json"))
+UNCOMPRESSED = [name for name in NAMES if "compressed" not in name and "zstd" not in name]
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 DATA = re.compile(
     r"\.(safetensors|pth?|bin|pkl|gguf|distcp|metadata|index\.json)$|^iter.*/metadata"
@@ -56,7 +58,7 @@ class Sample:
         return shardcheck("inspect", self.path, "--quick").report["checkpoint"]["format"]
 
 
-@pytest.fixture(params=sorted(path.parent.name for path in ROOT.glob("*/case.json")))
+@pytest.fixture(params=NAMES)
 def sample(request, tmp_path):
     copy = shutil.copytree(
         ROOT / request.param, tmp_path / request.param, copy_function=shutil.copyfile
@@ -87,12 +89,11 @@ def test_a_flipped_bit_in_each_expected_tensor_is_found(sample):
     }
 
 
+@pytest.mark.parametrize("sample", UNCOMPRESSED, indirect=True)
 def test_a_flipped_bit_in_a_file_is_found_and_the_file_named(sample):
     stored = {path: path.read_bytes() for path in sample.files()}
     # This one repeats rank 0's values.
     stored = {path: data for path, data in stored.items() if path.name != "optimizer_state.pt"}
-    if "compressed" in sample.name or "zstd" in sample.name:
-        pytest.skip("its values are compressed")
     for key, (_, _, content) in read_safetensors(sample.expected).items():
         holders = [path for path in stored for _ in range(stored[path].count(content[:8]))]
         if len(content) < 8 or len(holders) != 1:

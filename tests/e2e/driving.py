@@ -1,11 +1,16 @@
 """Runs the installed command as a user would, in a folder of the test's own."""
 
+import atexit
 import dataclasses
+import functools
 import json
 import os
 import pathlib
+import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 
@@ -13,6 +18,9 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "fixtures"
 SHARDCHECK = os.environ.get("SHARDCHECK", str(ROOT / ".venv/bin/shardcheck"))
 PATIENCE_SECONDS = 3600
+# What every fork server imports.
+TORCH_MODULES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
+TORCH_MODULES += ["torch.distributed.fsdp", "torch._dynamo"]
 
 PRELUDE = f"""\
 import os, pathlib, signal, sys, time
@@ -23,6 +31,36 @@ import shardcheck as sc
 sys.path.insert(0, {str(FIXTURES)!r})
 from parts import *
 """
+
+
+@functools.lru_cache(None)
+def residents_home():
+    """The folder of the resident interpreters, and the process whose end is theirs too."""
+    if "SHARDCHECK_RESIDENTS" in os.environ:
+        ctest = os.getppid()
+        folder = pathlib.Path(os.environ["SHARDCHECK_RESIDENTS"], str(ctest))
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder, ctest
+    folder = pathlib.Path(tempfile.mkdtemp(prefix="residents-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder, os.getpid()
+
+
+@functools.lru_cache(None)
+def warm(python=sys.executable, *modules):
+    """A stand-in for `python`, which starts with torch and `modules` imported. See resident.py."""
+    folder, owner = residents_home()
+    words = [sys.executable, "-IS", ROOT / "tests/e2e/resident.py", folder, owner]
+    words += [" ".join([*TORCH_MODULES, *modules]), python]
+    script = pathlib.Path(tempfile.mkdtemp(dir=folder), "python")
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    script.chmod(0o755)
+    return str(script)
+
+
+def torchtune_python():
+    """The environment that ci/setup-torchtune makes."""
+    return warm(ROOT / ".venv-torchtune/bin/python", "torchtune.models.clip", "torchtune.training")
 
 
 @dataclasses.dataclass
@@ -47,8 +85,10 @@ class Result:
 
 
 class Driver:
-    def __init__(self, folder):
+    def __init__(self, folder, python=None):
         self.folder = folder
+        # For commands that name no interpreter.
+        self.python = python or warm()
         self.temporary = folder / "tmp"
         self.temporary.mkdir()
         # Every process that the command starts inherits this, which is how they are found.
@@ -59,11 +99,17 @@ class Driver:
         (self.folder / name).write_text(PRELUDE + textwrap.dedent(text))
         return name
 
+    def plant(self, text):
+        """Has every interpreter that starts from now on run `text` first, to put a bug in torch."""
+        (self.folder / "planted").mkdir()
+        (self.folder / "planted/sitecustomize.py").write_text(textwrap.dedent(text))
+        self.environment["PYTHONPATH"] = str(self.folder / "planted")
+
     def start(self, *arguments, report="report.json", **options):
         (self.folder / report).unlink(missing_ok=True)
         command = [SHARDCHECK, *map(str, arguments), "--json", report]
         if "--python" not in command and arguments[0] not in ("bisect", "merge"):
-            command += ["--python", sys.executable]
+            command += ["--python", self.python]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
             command, cwd=self.folder, env=self.environment, text=True, **options
@@ -94,6 +140,7 @@ class Driver:
         )
 
     def processes(self):
+        assert self.python == sys.executable, "a resident's children do not bear the mark"
         mark = f"TMPDIR={self.temporary}\0".encode()
         found = []
         for process in pathlib.Path("/proc").glob("[0-9]*"):

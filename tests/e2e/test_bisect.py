@@ -3,7 +3,6 @@
 import pathlib
 import shlex
 import subprocess
-import sys
 
 import pytest
 from driving import SHARDCHECK, Driver, assert_refused
@@ -34,7 +33,7 @@ def found(tmp_path_factory):
         folder = driver.folder / name
         folder.mkdir()
         (folder / "library.py").write_text(text)
-        words = ["env", f"PYTHONPATH={folder}", sys.executable]
+        words = ["env", f"PYTHONPATH={folder}", driver.python]
         (folder / "python").write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         (folder / "python").chmod(0o755)
     options = ["--property", "load", "--world", 1, "--cases", 1, "--python", "bad/python"]
@@ -107,7 +106,7 @@ def test_git_bisect_steps_round_commits_that_do_not_import(found):
         git("commit", "--quiet", "--message", state)
         commits.append(git("rev-parse", "HEAD"))
     git("bisect", "start", commits[-1], commits[0])
-    replay = [SHARDCHECK, "replay", found.folder / CASE, "--python", sys.executable]
+    replay = [SHARDCHECK, "replay", found.folder / CASE, "--python", found.python]
     git("bisect", "run", *replay, "--git-bisect")
     assert git("rev-parse", "refs/bisect/bad") == commits[4]
     assert "git bisect skip" in git("bisect", "log")

@@ -58,7 +58,8 @@ def start_on(driver, machine, launcher, *arguments):
     )
 
 
-def test_under_torchrun_faults_on_the_other_machine_are_found(driver, machines):
+def test_under_torchrun_faults_on_the_other_machine_are_found(cold_driver, machines):
+    driver = cold_driver
     file = driver.write("subjects.py", SUBJECTS)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nnodes=2"]
     torchrun += [f"--master-addr={FIRST}", "--master-port=29500"]
@@ -80,7 +81,8 @@ def test_under_torchrun_faults_on_the_other_machine_are_found(driver, machines):
     assert driver.processes() == []
 
 
-def test_under_slurms_variables_a_lost_machine_is_named_and_blames_nobody(driver, machines):
+def test_under_slurms_variables_a_lost_machine_is_named_and_blames_nobody(cold_driver, machines):
+    driver = cold_driver
     target = driver.write("subjects.py", SUBJECTS) + "::sound"
     slurm = ["env", f"MASTER_ADDR={FIRST}", "MASTER_PORT=29500", "SLURM_NTASKS=2"]
     first, second = (

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-import safetensors.torch
+import safetensors.numpy
 from driving import assert_refused
 
 SUBJECT = """
@@ -44,7 +44,7 @@ def test_goldens_are_standard_safetensors(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
     assert (manifest["format"], len(manifest["goldens"])) == (1, 3)
     for golden in manifest["goldens"]:
-        tensors = safetensors.torch.load_file(folder / golden["file"])
+        tensors = safetensors.numpy.load_file(folder / golden["file"])
         assert len(tensors["expected/weight"]) == golden["case"]["params"]["rows"]
         assert len(tensors["source/weight"]) == golden["case"]["saved_params"]["rows"]
 

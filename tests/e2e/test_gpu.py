@@ -3,7 +3,6 @@
 import os
 
 import pytest
-import torch
 from driving import FIXTURES, ROOT
 
 STACKS = ROOT / "suites/wrapper_stacks.py"
@@ -12,6 +11,8 @@ FAULTS = FIXTURES / "load_faults.py"
 
 @pytest.fixture
 def gpus():
+    import torch
+
     count = torch.cuda.device_count()
     if count == 0:
         stop = pytest.fail if os.environ.get("SHARDCHECK_REQUIRE_GPU") == "1" else pytest.skip

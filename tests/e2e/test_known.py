@@ -1,8 +1,24 @@
 """Correct models pass beside PyTorch's bugs, and those bugs hide nobody else's."""
 
 from driving import FIXTURES, ROOT
+from planted import KNOWN_LIST, ZEROED_BIASES
 
 STACKS = ROOT / "suites/wrapper_stacks.py"
+LIKE = """
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+    def layers():
+        return nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+    def loader(zeroed):
+        def load(model, state, ctx):
+            state = {key: value * (key != zeroed) for key, value in state.items()}
+            set_model_state_dict(model, state, options=StateDictOptions(full_state_dict=True))
+        return load
+
+    correct = sc.subject(layers, load=loader(None))
+    careless = sc.subject(layers, load=loader("1.weight"))
+"""
 
 
 def test_awkward_but_correct_models_pass(driver):
@@ -13,45 +29,28 @@ def test_awkward_but_correct_models_pass(driver):
     assert [(check["subject"], check["property"]) for check in short] == [("tied", "refusal")]
 
 
-def test_a_listed_bug_fails_a_run_only_without_the_list(driver):
-    options = ["--property", "load", "--world", "1", "--cases", 60]
-    unlisted = driver.run("run", STACKS, *options, "--known", "none")
-    assert unlisted.code == 1, unlisted
-    assert {finding["fault"] for finding in unlisted.report["findings"]} == {"pytorch"}
-    listed = driver.run("run", STACKS, *options)
-    assert listed.code == 0, listed
-    assert "fsdp1-over-checkpoint" in {bug["id"] for bug in listed.report["known"]}
+def test_every_built_in_recipe_passes_with_the_built_in_list(driver):
+    result = driver.run("run", STACKS, "--property", "load", "--world", "1", "--cases", 60)
+    assert (result.code, result.report["cases"]["compared"]) == (0, 60), result
 
 
-def test_a_known_bug_does_not_mask_a_like_one_of_the_user(driver):
-    file = driver.write(
-        "masked.py",
-        """
-        from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
-        from shardcheck import recipes
+def test_a_listed_bug_is_muted_and_hides_no_like_one_of_the_user(driver):
+    driver.plant(ZEROED_BIASES)
+    (driver.folder / "known.toml").write_text(KNOWN_LIST)
+    run = ["run", driver.write("like.py", LIKE), "--property", "load", "--world", 2, "--cases", 2]
 
-        def layers():
-            return nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    unlisted = driver.run(*run, "--known", "none")
+    finding = unlisted.finding("correct")
+    assert (finding["fault"], finding["keys"]) == ("pytorch", ["0.bias", "1.bias"]), unlisted
 
-        def shard(model, ctx):
-            model[0] = recipes.checkpoint(model[0], ctx)
-            return recipes.fsdp1(model, ctx)
+    listed = driver.run(*run, "--known", "known.toml")
+    assert listed.findings("correct") == [], listed
+    assert [bug["id"] for bug in listed.findings("correct", "known")] == ["zeroed-biases"]
+    assert "1.weight" in listed.finding("careless")["keys"], listed
+    assert listed.finding("careless")["fault"] != "pytorch"
 
-        def loader(doubled):
-            def load(model, state, ctx):
-                state = {key: value * (2 if key == doubled else 1) for key, value in state.items()}
-                options = StateDictOptions(full_state_dict=True, strict=False)
-                set_model_state_dict(model, state, options=options)
-            return load
-
-        correct = sc.subject(layers, shard=shard, load=loader(None))
-        careless = sc.subject(layers, shard=shard, load=loader("1.bias"))
-        """,
-    )
-    result = driver.run("run", file, "--property", "load", "--world", "2", "--cases", 2)
-    assert result.findings("correct") == [], result
-    assert [bug["id"] for bug in result.findings("correct", "known")] == ["fsdp1-over-checkpoint"]
-    assert "1.bias" in result.finding("careless")["keys"], result
+    run[1] += "::correct"
+    assert driver.run(*run, "--known", "known.toml").code == 0
 
 
 def test_unusual_but_correct_hooks_pass(driver):

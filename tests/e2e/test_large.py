@@ -22,7 +22,9 @@ LARGE = """
         model.to_empty(device=ctx.device)
         local(model[0].weight).copy_(own_rows(state["0.weight"], ctx.rank, ctx.world))
         model[1].weight = model[0].weight
-        driver = pathlib.Path(f"/proc/{os.getppid()}/stat").read_text().split()[3]
+        while not os.path.exists("pid"):
+            time.sleep(0.02)
+        driver = pathlib.Path("pid").read_text()
         pathlib.Path("driver").write_text(pathlib.Path(f"/proc/{driver}/status").read_text())
 
     def load_rank_0s_rows(model, state, ctx):
@@ -37,6 +39,8 @@ LARGE = """
 
 def test_a_large_model_is_compared_and_explained_in_a_small_driver(driver):
     process = driver.start("run", driver.write("large.py", LARGE), "--world", "2", "--cases", "1")
+    (driver.folder / "draft").write_text(str(process.pid))
+    (driver.folder / "draft").rename(driver.folder / "pid")
     result = driver.finish(process)
     assert result.findings("right") == [], result
     finding = result.finding("wrong")

@@ -29,7 +29,8 @@ def start_stuck(driver, target):
     return process
 
 
-def test_ctrl_c_ends_every_rank_and_keeps_findings(driver):
+def test_ctrl_c_ends_every_rank_and_keeps_findings(cold_driver):
+    driver = cold_driver
     process = start_stuck(driver, "stuck.py")
     process.send_signal(signal.SIGINT)
     result = driver.finish(process)
@@ -40,7 +41,8 @@ def test_ctrl_c_ends_every_rank_and_keeps_findings(driver):
     assert list(driver.temporary.glob("shardcheck-*")) == []
 
 
-def test_nothing_outlives_a_killed_driver(driver):
+def test_nothing_outlives_a_killed_driver(cold_driver):
+    driver = cold_driver
     process = start_stuck(driver, "stuck.py::stuck")
     assert len(driver.processes()) > 4
     process.kill()
@@ -88,7 +90,8 @@ def test_blame_falls_on_the_cause_and_not_on_its_victims(driver):
     assert result.checks("slow")[0]["cases"]["compared"] == 1
 
 
-def test_a_deadline_without_proof_is_inconclusive(driver):
+def test_a_deadline_without_proof_is_inconclusive(cold_driver):
+    driver = cold_driver
     driver.write("stuck.py", STUCK)
     result = driver.run("run", "stuck.py::stuck", "--property", "load", "--timeout", "3")
     assert (result.code, result.report["verdict"]) == (3, "unchecked"), result
