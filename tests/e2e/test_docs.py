@@ -15,7 +15,7 @@ import subprocess
 import sys
 
 import pytest
-from driving import ROOT, SHARDCHECK
+from driving import ROOT, SHARDCHECK, torchtune_python
 
 import shardcheck as sc
 
@@ -256,7 +256,7 @@ def assert_prints_the_finding(page, result):
 def test_the_readme_shows_a_real_failure(driver):
     ((name, text),) = whole_files(README)
     (driver.folder / name).write_text(text)
-    python = ROOT / ".venv-torchtune/bin/python"
+    python = torchtune_python()
     result = driver.run("run", name, "--property", "resize", "--cases", 10, "--python", python)
     assert_prints_the_finding(README, result)
 
