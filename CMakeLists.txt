@@ -26,17 +26,18 @@ shardcheck_library(tensor harness/core/tensor shardcheck_base)
 shardcheck_library(layout harness/core/layout shardcheck_tensor)
 shardcheck_library(compare harness/core/compare shardcheck_layout PkgConfig::hwy)
 shardcheck_library(formats harness/checkpoint/formats shardcheck_layout PkgConfig::zstd ZLIB::ZLIB)
-shardcheck_library(checkpoints harness/checkpoint/tools shardcheck_formats shardcheck_compare ZLIB::ZLIB)
 shardcheck_library(protocol harness/protocol shardcheck_compare)
 shardcheck_library(ranks harness/ranks/local shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
+shardcheck_library(checkpoints harness/checkpoint/tools shardcheck_formats shardcheck_judge ZLIB::ZLIB)
 shardcheck_library(goldens harness/checkpoint/goldens shardcheck_protocol shardcheck_formats OpenSSL::Crypto)
 shardcheck_library(plan properties/plan shardcheck_judge shardcheck_formats)
 shardcheck_library(properties properties shardcheck_plan)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens
                    shardcheck_checkpoints rapidcheck tomlplusplus::tomlplusplus)
 shardcheck_library(hunt harness/search/hunt shardcheck_search)
-shardcheck_library(report harness/report shardcheck_search shardcheck_checkpoints)
+shardcheck_library(repro harness/report/repro shardcheck_search)
+shardcheck_library(report harness/report shardcheck_repro shardcheck_checkpoints)
 shardcheck_library(render harness/report/render shardcheck_report)
 shardcheck_library(cluster harness/ranks/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/run/bisect shardcheck_ranks)
@@ -50,8 +51,9 @@ set_source_files_properties(harness/core/compare/kernels.cc PROPERTIES SKIP_UNIT
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 set_target_properties(shardcheck_compare PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
-file(GLOB python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     harness/python/shardcheck/*.py harness/run/starter/*.py harness/run/starter/*.toml)
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     harness/python/shardcheck/*.py harness/report/repro/*.py.in harness/run/starter/*.py
+     harness/run/starter/*.toml)
 shardcheck_embed(shardcheck_base ${python_sources} suites/known.toml suites/generated_models.py)
 
 add_executable(shardcheck harness/cli/main.cc)

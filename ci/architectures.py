@@ -47,9 +47,9 @@ def shrink_every_type() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
     warnings.simplefilter("ignore")
     from shardcheck.errors import BadTarget, TargetUnavailable
-    from shardcheck.hf_models import read_architecture
-    from shardcheck.hf_shrink import Fitness, Shrinker
-    from shardcheck.hf_sizes import Proportions
+    from shardcheck.hf.models import read_architecture
+    from shardcheck.hf.shrink import Fitness, Shrinker
+    from shardcheck.hf.sizes import Proportions
 
     counts: collections.Counter[str] = collections.Counter()
     auto = importlib.import_module("transformers.models.auto.modeling_auto")

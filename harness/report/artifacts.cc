@@ -1,7 +1,7 @@
 #include "harness/report/artifacts.h"
 
 #include "harness/core/base/text.h"
-#include "harness/report/repro.h"
+#include "harness/report/repro/repro.h"
 
 namespace shardcheck {
 
@@ -28,11 +28,17 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
        ++copy) {
     folder = out / fmt::format("{}-{}", name, copy);
   }
-  const bool compiled = IsCompiled(context.subject_file);
-  const fs::path repro = folder / (compiled ? "repro.sh" : "repro.py");
-  WriteFile(repro,
-            (compiled ? ReproShellScript : ReproScript)(context, failure, fs::absolute(folder)));
-  if (compiled) fs::permissions(repro, fs::perms::owner_exec, fs::perm_options::add, ignored);
+  const fs::path here = fs::absolute(folder);
+  const fs::path repro = WriteRepro(
+      {.subject = context.subject,
+       .subject_file = context.subject_file,
+       .subject_places = PlacesOf(context.subject_file, here),
+       .golden_places = context.golden.empty() ? Names() : PlacesOf(context.golden, here),
+       .ranks = context.ranks,
+       .device = context.device,
+       .story = fmt::format("{}, {}: {}\n{}", context.subject, failure.smallest.property,
+                            Headline(failure.kind()), MessageOf(failure))},
+      failure, folder);
   const std::vector<RankRecord>& ranks = failure.attempt.sharded().ranks;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     if (context.ranks == "fake" && ranks[rank].steps_begun == 0) continue;

@@ -7,7 +7,8 @@ namespace {
 
 Json EncodeKeyFinding(const KeyFinding& finding) {
   Json encoded = Json::object();
-  encoded["kind"] = finding.kind;
+  encoded["kind"] = finding.kind();
+  encoded["code"] = Name(finding.code);
   encoded["keys"] = finding.keys;
   encoded["ranks"] = finding.ranks;
   encoded["message"] = finding.message;
@@ -132,7 +133,8 @@ RunReport ReportOf(CheckpointRun run) {
   if (!run.error.empty()) report.error = run.error;
   for (; !result.findings.empty(); result.findings.pop_front()) {
     KeyFinding& finding = result.findings.front();
-    report.findings.push_back({.kind = finding.kind,
+    report.findings.push_back({.kind = finding.kind(),
+                               .code = std::string(Name(finding.code)),
                                .keys = std::move(finding.keys),
                                .ranks = std::move(finding.ranks),
                                .message = std::move(finding.message)});

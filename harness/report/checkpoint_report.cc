@@ -78,7 +78,7 @@ std::string RenderEntries(const Checkpoint& checkpoint, const Inspection& inspec
 }
 
 std::string RenderKeyFinding(const KeyFinding& finding, bool in_full, bool colour) {
-  std::vector<Line> lines = {{finding.kind, OneLine(finding.message)}};
+  std::vector<Line> lines = {{finding.kind(), OneLine(finding.message)}};
   if (finding.values) {
     const ValueErrors& values = *finding.values;
     const auto worst = [&](const WorstError& error, const char* measure) {

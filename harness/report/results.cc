@@ -18,6 +18,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
                   {"file", result.file.string()},
                   {"property", result.property},
                   {"kind", Name(failure.kind())},
+                  {"code", Name(failure.code())},
                   {"step", finding.step},
                   {"keys", finding.keys},
                   {"ranks", finding.ranks},

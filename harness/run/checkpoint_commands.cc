@@ -65,7 +65,8 @@ void ListSteps(const fs::path& folder, const Names& choices, const OnProgress& p
   Names others = choices;
   for (const SavedStep& step : run.steps) {
     std::erase(others, step.name);
-    if (!step.problem.empty()) run.result.findings.push_back({"layout", {step.name}, step.problem});
+    if (step.problem.empty()) continue;
+    run.result.findings.push_back({Code::kFilesDamaged, {step.name}, step.problem});
   }
   if (!others.empty()) {
     run.result.notes.push_back("not named as steps, and not inspected: " + QuotedFew(others));

@@ -25,8 +25,7 @@ struct Lane {
 std::vector<Names> DealProperties(const std::vector<const Property*>& properties, bool two) {
   std::vector<Names> shares(2);
   for (const Property* property : properties) {
-    const bool moves_model = Contains({"load", "save", "reshard", "output"}, property->name);
-    shares[two && !moves_model ? 1 : 0].push_back(property->name);
+    shares[two && !property->moves_model ? 1 : 0].push_back(property->name);
   }
   std::erase(shares, Names());
   return shares;

@@ -1,17 +1,15 @@
 #include "harness/run/interpreter.h"
 
+#include "harness/core/base/embedded.h"
 #include "harness/core/base/process.h"
 #include "harness/core/base/text.h"
-#include "harness/report/paste.h"
 
 namespace shardcheck {
 
 Json PythonInterpreter::AskFact(const std::string& kind, const std::string& name) const {
   const ScratchFolder scratch;
   const fs::path answer = scratch.path() / "answer.json";
-  std::string script = "from __future__ import annotations\n";
-  std::set<std::string> pasted;
-  PasteModule("facts", pasted, script);
+  const std::string script(EmbeddedFiles().at("harness/python/shardcheck/_rank/packages.py"));
   Names words = {python_, "-c", script, kind, name, answer};
   words.insert(words.end(), subject_files_.begin(), subject_files_.end());
   const ProcessResult result = RunProcess(words);

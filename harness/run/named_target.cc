@@ -77,7 +77,7 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
     const std::string model =
         LocateModel(text.substr(has_prefix ? kHubPrefix.size() : 0), options.folder);
     title = fs::path(model).filename();
-    module = options.pretrained ? "hf_pretrained" : "hf";
+    module = options.pretrained ? "hf.pretrained" : "hf";
     call = fmt::format("{}, {}, trust_remote_code={}", PythonText(model), PythonText(title),
                        options.trust_remote_code ? "True" : "False");
   } else if (options.pretrained) {
@@ -97,9 +97,9 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
                               static_cast<uint32_t>(MixSeed(0, identity)));
   WriteFile(file, fmt::format("# Saved cases and repro scripts need this file. Each run of its "
                               "target writes it again.\n"
-                              "from shardcheck.{0} import {0}_subjects\n\n"
-                              "globals().update({0}_subjects({1}))\n",
-                              module, call));
+                              "from shardcheck.{0} import {1}_subjects\n\n"
+                              "globals().update({1}_subjects({2}))\n",
+                              module, Join(Split(module, '.'), "_"), call));
   return file;
 }
 

@@ -64,8 +64,7 @@ bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
   const Property& property = domain.property();
   if (session.request().ranks == "fake" && !property.basic) return false;
   if (domain.subject().has_weights && !domain.subject().properties &&
-      session.request().ranks != "fake" &&
-      !Contains({"load", "resize", "save", "output"}, property.name)) {
+      session.request().ranks != "fake" && !property.with_real_weights) {
     if (property.suits == nullptr) {
       session.job().report.skipped.push_back(
           fmt::format("{} of {}: with real weights, it runs only if --property names it",

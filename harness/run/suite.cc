@@ -124,6 +124,7 @@ SuiteFailure ReadExpectedFailure(const SuiteTable& table) {
   table.ReadText("reason", failure.reason);
   table.ReadText("property", failure.property, PropertyName);
   table.ReadText("kind", failure.kind, OneOf("kind", KindNames()));
+  table.ReadText("code", failure.code, OneOf("code", CodeNames()));
   failure.when = ReadList(table, "when", ParseCondition);
   return failure;
 }
@@ -165,7 +166,8 @@ Suite ReadSuite(const fs::path& path) {
                    ":1: there is no check; add [[check]] with subjects = [\"...\"]");
   }
   for (const SuiteTable& table :
-       top.Tables("expected_failure", {"subject", "property", "kind", "check", "reason", "when"})) {
+       top.Tables("expected_failure",
+                  {"subject", "property", "kind", "code", "check", "reason", "when"})) {
     suite.expected_failures.push_back(ReadExpectedFailure(table));
   }
   return suite;

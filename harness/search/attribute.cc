@@ -5,11 +5,6 @@
 namespace shardcheck {
 namespace {
 
-struct Control {
-  Blame blame = Blame::kUnknown;
-  Finding finding;
-};
-
 // Whether torch raised, in a built-in route, with none of the subject's code on the stack.
 bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
@@ -18,13 +13,15 @@ bool RaisedInTorchAlone(const Case& test_case, const Attempt& attempt) {
   return std::all_of(frames.begin(), frames.end(), IsInTorch);
 }
 
-Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) {
+}  // namespace
+
+Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
   if (finding.step == kSingleDeviceStep || trial.subject().compiled) return {};
   // The control would only copy what the subject's own function did.
   const bool in_own_code =
       finding.step == "build" || (test_case.shard == kOwn && finding.step == "shard");
-  if (in_own_code) return {Blame::kSubject, {}};
+  if (in_own_code) return {Blame::kSubject};
 
   if (HistoryRunsForward(test_case)) return {};
 
@@ -50,7 +47,8 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
   if (property.control != nullptr &&
       !property.control({subject, test_case, finding, seen}, control))
     return {};
-  const Verdict verdict = trial.Run(control, {.control = true}).verdict;
+  const auto run = std::make_shared<const Attempt>(trial.Run(control, {.control = true}));
+  const Verdict& verdict = run->verdict;
   if (verdict.agrees()) {
     // The control only imitates a subject's own sharding, so its passing does not clear torch.
     // Nor does a passing check of something that it lacks.
@@ -58,31 +56,24 @@ Control RunControl(Trial& trial, const Case& test_case, const Attempt& attempt) 
         attempt.failed_check && !attempt.plan.checks[*attempt.failed_check].control_has_it;
     const bool unclear =
         (test_case.shard == kOwn && RaisedInTorchAlone(test_case, attempt)) || (lacks_it && !own);
-    return {unclear ? Blame::kUnknown : Blame::kSubject, {}};
+    return {unclear ? Blame::kUnknown : Blame::kSubject};
   }
   const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&
                      verdict.finding.keys == finding.keys;
-  return {alike && same_route ? Blame::kPyTorch : Blame::kUnknown, verdict.finding};
-}
-
-}  // namespace
-
-Blame Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
-  return RunControl(trial, test_case, attempt).blame;
+  return alike && same_route ? Attribution{Blame::kPyTorch, run} : Attribution{};
 }
 
 std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug>& bugs,
                                         const Case& test_case, const Attempt& attempt) {
   const Features features =
       ObserveFeatures(test_case, *trial.Inventoried(test_case.model), attempt);
-  std::optional<Control> control;
+  std::optional<Attribution> found;
   for (const KnownBug& bug : bugs) {
     for (const Symptom& symptom : bug.symptoms) {
       if (!symptom.Matches(attempt.verdict.finding, features)) continue;
-      if (!control) control = RunControl(trial, test_case, attempt);
-      if (control->blame == Blame::kPyTorch && symptom.Matches(control->finding, features)) {
-        return KnownMatch{&bug, &symptom};
-      }
+      if (!found) found = Attribute(trial, test_case, attempt);
+      if (found->control != nullptr && symptom.Matches(found->control->verdict.finding, features))
+        return KnownMatch{&bug, &symptom, found->control};
     }
   }
   return std::nullopt;

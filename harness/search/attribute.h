@@ -6,14 +6,21 @@
 
 namespace shardcheck {
 
+struct Attribution {
+  Blame blame = Blame::kUnknown;
+  // The control's run, if the blame is PyTorch's.
+  std::shared_ptr<const Attempt> control;
+};
+
 // Runs the failed case again with a control: a plain model of the same tree, under the same
 // wrappers, through the PyTorch route that the case took. The fault is PyTorch's only if the
 // control fails in the same way on the same keys.
-Blame Attribute(Trial& trial, const Case& test_case, const Attempt& attempt);
+Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt);
 
 struct KnownMatch {
   const KnownBug* bug;
   const Symptom* symptom;
+  std::shared_ptr<const Attempt> control;
 };
 
 // The known bug that the failed case shows. A symptom alone is not enough, since a user's own bug

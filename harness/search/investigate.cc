@@ -99,7 +99,9 @@ void Investigation::Diagnose() {
   if (failure_.flaky) return;
   progress_("running a control");
   const Case& test_case = failure_.smallest;
-  failure_.blame = Attribute(trial_, test_case, failure_.attempt);
+  const Attribution found = Attribute(trial_, test_case, failure_.attempt);
+  failure_.blame = found.blame;
+  failure_.control = found.control;
   if (failure_.kind() == Kind::kValues && test_case.model.dtype != test_case.saved.dtype &&
       failure_.golden == nullptr && trial_.Run(test_case, {.cast_first = true}).verdict.agrees()) {
     failure_.cause = fmt::format(

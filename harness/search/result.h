@@ -27,6 +27,8 @@ struct Failure {
   // Drawn cases that showed it.
   int hits = 1;
   Blame blame = Blame::kUnknown;
+  // The run of a control that failed in the same way, if there was one.
+  std::shared_ptr<const Attempt> control;
   // A cause that an experiment confirmed, or empty.
   std::string cause;
   // Single changes that make `smallest` pass.

@@ -164,6 +164,7 @@ bool Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
                            .attempt = attempt,
                            .golden = turn.golden,
                            .blame = Blame::kPyTorch,
+                           .control = match->control,
                            .known = *match->bug});
   return false;
 }

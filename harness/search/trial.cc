@@ -181,6 +181,7 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
     const Report& state = Inventoried(test_case.saved)->state;
     setting.weights = FitWeights(subject_, std::get<State>(weights), state);
   }
+  attempt.model = std::get<InventoryPointer>(model);
   Perform(setting, options, attempt);
   return attempt;
 }

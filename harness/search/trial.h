@@ -32,6 +32,8 @@ struct TrialOptions {
 struct Attempt {
   Verdict verdict;
   Plan plan;
+  // What the plan was made for. Null if there is no plan.
+  std::shared_ptr<const Inventory> model;
   // What each of the plan's stages did, as far as they ran.
   std::vector<Evidence> stages;
   // The position of the check that gave the verdict, if one did, and what it allowed.

@@ -32,6 +32,20 @@ sys.path.insert(0, {str(FIXTURES)!r})
 from parts import *
 """
 
+# Runs a repro script with ranks that are forked, so that they need not import torch again.
+FORKING_PROGRAM = """\
+import importlib.util, multiprocessing, runpy, sys
+sys.path[:] = [entry for entry in sys.path if entry and not entry.endswith("harness/python")]
+sys.meta_path[:] = [finder for finder in sys.meta_path if "shardcheck" not in repr(finder)]
+assert not importlib.util.find_spec("shardcheck")
+forking = multiprocessing.get_context("fork")
+multiprocessing.get_context = lambda _: forking
+del sys.argv[0]
+sys.path.insert(0, sys.argv[0].rpartition("/")[0])
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+REPRO_LINES_MAX = 120
+
 
 @functools.lru_cache(None)
 def residents_home():
@@ -129,15 +143,20 @@ class Driver:
     def run(self, *arguments):
         return self.finish(self.start(*arguments))
 
-    def repro(self, finding, *arguments, python=sys.executable):
+    def repro(self, finding, *arguments, python=None):
+        """Runs a finding's script in `python`, or else quickly and with shardcheck hidden."""
+        quick = ["sh", "-c", 'exec "$@" 3</dev/null', "sh", warm(), "-c", FORKING_PROGRAM]
         return subprocess.run(
-            [python, finding["repro"], *arguments],
+            [*([python] if python else quick), finding["repro"], *arguments],
             cwd=self.folder,
             env=self.environment,
             capture_output=True,
             text=True,
             timeout=PATIENCE_SECONDS,
         )
+
+    def script(self, finding):
+        return (self.folder / finding["repro"]).read_text()
 
     def processes(self):
         assert self.python == sys.executable, "a resident's children do not bear the mark"

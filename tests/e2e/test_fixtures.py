@@ -8,7 +8,7 @@ import os
 import re
 
 import pytest
-from driving import FIXTURES
+from driving import FIXTURES, REPRO_LINES_MAX
 from faults import FAULTS, property_of
 
 TWIN_CASES = int(os.environ.get("SHARDCHECK_TWIN_CASES", "25"))
@@ -68,18 +68,11 @@ def test_every_fixture_is_listed():
     assert defined == {fault[:2] for fault in FAULTS}
 
 
-REPRODUCED = ["floor_offset", "untied", "strided_dtensor", "wrapper_in_optimizer_keys"]
-REPRODUCED += ["same_world_only", "step_count_lost", "dict_emptied"]
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [fault for fault in FAULTS if TWIN_CASES > FAULTY_CASES or fault[1] in REPRODUCED],
-    ids=lambda fault: fault[1],
-)
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[1])
 def test_repro_fails_until_the_fault_is_fixed(results, module_driver, fault):
     file, subject = fault[:2]
     finding = results(file, "").finding(subject)
+    assert module_driver.script(finding).count("\n") <= REPRO_LINES_MAX
     faulty = module_driver.repro(finding)
     assert faulty.returncode == 1, faulty.stdout + faulty.stderr
     fixed = module_driver.write("fixed.py", f"from {file} import {subject}_twin as {subject}")

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from driving import assert_refused
 
-from shardcheck.hf_sizes import Proportions, edited_config, propose_edits
+from shardcheck.hf.sizes import Proportions, edited_config, propose_edits
 
 MODELS = """
 import torch

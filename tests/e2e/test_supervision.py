@@ -85,7 +85,7 @@ def test_blame_falls_on_the_cause_and_not_on_its_victims(driver):
     }, result
     assert "SIGKILL" in result.finding("killed")["message"]
     assert "in refuse" in result.finding("raising")["message"]
-    assert "shardcheck/rank.py" not in result.out
+    assert "_rank/rank.py" not in result.out
     assert "\x1b" not in result.out
     assert result.checks("slow")[0]["cases"]["compared"] == 1
 

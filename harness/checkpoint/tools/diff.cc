@@ -163,7 +163,7 @@ class Differ {
     const bool both = expected != nullptr && actual != nullptr;
     if (!both || !TextsAgree(key, expected->text, actual->text)) {
       result_.findings.push_back(
-          {both ? "values" : "dtype",
+          {both ? Code::kWrongObject : Code::kNotATensor,
            {key},
            fmt::format("expected {}, found {}", DescribeContent(*pair.expected),
                        DescribeContent(*pair.actual))});
@@ -178,7 +178,7 @@ class Differ {
     });
     if (ranks.empty()) return;
     const int first = *ranks.begin();
-    KeyFinding finding{"values", {key}};
+    KeyFinding finding{Code::kWrongObject, {key}};
     finding.message = fmt::format("expected {}, found {} on rank {}",
                                   Abridged(TextOnRank(*expected, first), kShownValueBytes),
                                   Abridged(TextOnRank(*actual, first), kShownValueBytes), first);
@@ -278,16 +278,16 @@ class Differ {
   KeyFinding Explain(const TensorPair& pair) {
     const StoredTensor& expected = pair.expected();
     const StoredTensor& actual = pair.actual();
-    KeyFinding finding{"values", {pair.entries.expected->key}};
+    KeyFinding finding{Code::kWrongValues, {pair.entries.expected->key}};
     std::vector<std::string> parts;
     if (!DTypesAgree(pair)) {
-      finding.kind = "dtype";
+      finding.code = Code::kWrongDType;
       parts.push_back(fmt::format("expected {}, found {}", pair.expected().type->name,
                                   pair.actual().type->name));
     }
     const std::vector<size_t> wrong = WrongReadings(pair);
     if (expected.shape() != actual.shape()) {
-      finding.kind = "shape";
+      finding.code = Code::kWrongShape;
       parts.push_back(fmt::format("expected the shape {}, found {}", Describe(expected.shape()),
                                   Describe(actual.shape())));
       if (!expected.type->is_packed() && !actual.type->is_packed()) {

@@ -34,7 +34,7 @@ TEST(Diff, KeysUnderAWrappersNameAreAFindingAndTheirValuesAreStillCompared) {
       DiffOfEntries({EntryOf("w", {{1}})}, {EntryOf("module.w", {{3}})});
   ASSERT_EQ(result.findings.size(), 2U);
   EXPECT_EQ(result.findings[0].keys, (Names{"w", "module.w"}));
-  EXPECT_EQ(result.findings[1].kind, "values");
+  EXPECT_EQ(result.findings[1].kind(), "values");
 }
 
 TEST(Diff, WhatCannotBeReadKeepsItFromPassing) {

@@ -45,7 +45,7 @@ std::vector<NonFinite> CountAllNonFinite(const Checkpoint& checkpoint, const OnP
     int64_t at = 0;
     while (block.At(at) == block.At(at)) ++at;  // NOLINT(misc-redundant-expression): finds a NaN.
     const Chunk& chunk = values.ChunkAt(firsts[i].start + at);
-    KeyFinding finding{"values", {key}, "", "it holds NaN"};
+    KeyFinding finding{Code::kWrongValues, {key}, "", "it holds NaN"};
     finding.message =
         fmt::format("{} of {} NaN; the first is at {}, in {}", count.nan,
                     Counted(values.size(), "value") + (count.nan == 1 ? " is" : " are"),
@@ -74,7 +74,7 @@ Inspection Inspect(const Checkpoint& checkpoint, bool reads_values, const OnProg
       ++result.values;
       if (!literal->dissent.empty()) dissenting.push_back(entry.key);
     } else if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
-      result.findings.push_back({"layout", {entry.key}, damaged->problem});
+      result.findings.push_back({Code::kFilesDamaged, {entry.key}, damaged->problem});
     } else {
       result.left_out.push_back({entry.key, std::get<Unreadable>(entry.content).what, true});
     }

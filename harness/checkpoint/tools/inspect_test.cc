@@ -24,7 +24,7 @@ TEST(Inspect, WithoutReadingValuesItFindsAHoleAndSaysWhatItLeft) {
   CheckpointResult result;
   Inspect(CheckpointOf({EntryOf("w", {{1}, {2}}), holed}), false, {}, result);
   ASSERT_EQ(result.findings.size(), 1U);
-  EXPECT_EQ(result.findings[0].kind, "layout");
+  EXPECT_EQ(result.findings[0].kind(), "layout");
   EXPECT_THAT(result.notes.at(0), HasSubstr("values were not read"));
 }
 

@@ -59,7 +59,7 @@ std::string CommonestPrefix(const Entries& longer, const Entries& shorter) {
 void ReportRenamed(const std::vector<EntryPair>& renamed, const std::string& cause,
                    std::vector<EntryPair>& pairs, CheckpointResult& result) {
   if (renamed.empty()) return;
-  KeyFinding finding{"keys", {}, "", cause};
+  KeyFinding finding{Code::kKeyMisnamed, {}, "", cause};
   for (const EntryPair& pair : renamed) finding.keys.push_back(pair.expected->key);
   for (const EntryPair& pair : renamed) finding.keys.push_back(pair.actual->key);
   finding.message = fmt::format("{} {}, as '{}' to '{}'; their values were compared all the same",
@@ -137,9 +137,10 @@ void LeaveOutExcused(Entries& loners, const Checkpoint& own, const Checkpoint& o
 }
 
 // `twins` indexes the other side.
-void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins,
-                  const char* other_side, CheckpointResult& result) {
-  KeyFinding rest{"keys"};
+void ReportLoners(const Entries& loners, Code code, TwinIndex& twins, CheckpointResult& result) {
+  KeyFinding rest{code};
+  const char* state = code == Code::kKeyMissing ? "missing from ACTUAL" : "unexpected in ACTUAL";
+  const char* other_side = code == Code::kKeyMissing ? "ACTUAL" : "EXPECTED";
   bool quantized = false;
   for (const Entry* entry : loners) {
     const Entries candidates =
@@ -155,7 +156,7 @@ void ReportLoners(const Entries& loners, const char* state, TwinIndex& twins,
     }
     const std::string cause = fmt::format("equal to '{}' in {}", (*twin)->key, other_side);
     result.findings.push_back(
-        {"keys", {entry->key}, fmt::format("it is {}, and {}", state, cause), cause});
+        {code, {entry->key}, fmt::format("it is {}, and {}", state, cause), cause});
   }
   if (rest.keys.empty()) return;
   rest.message = fmt::format("{} {} {}: {}{}", Counted(std::ssize(rest.keys), "key"),
@@ -185,8 +186,8 @@ std::vector<EntryPair> PairEntries(const Checkpoint& expected, const Checkpoint&
   PairRenamed(loners, pairs, result);
   if (reported == nullptr) return pairs;
   TwinIndex actual_twins(actual);
-  ReportLoners(loners.missing, "missing from ACTUAL", actual_twins, "ACTUAL", result);
-  ReportLoners(loners.unexpected, "unexpected in ACTUAL", expected_twins, "EXPECTED", result);
+  ReportLoners(loners.missing, Code::kKeyMissing, actual_twins, result);
+  ReportLoners(loners.unexpected, Code::kKeyUnexpected, expected_twins, result);
   return pairs;
 }
 

@@ -8,6 +8,7 @@
 
 #include "harness/checkpoint/formats/checkpoint.h"
 #include "harness/core/compare/measure.h"
+#include "harness/judge/code.h"
 
 namespace shardcheck {
 
@@ -25,8 +26,9 @@ struct ValueErrors {
 };
 
 struct KeyFinding {
-  // "values", "keys", "shape", "dtype" or "layout".
-  std::string kind;
+  std::string kind() const { return std::string(Name(KindOf(code))); }
+
+  Code code;
   std::vector<std::string> keys;
   std::string message;
   // The part of the message that says why, where that was proved.

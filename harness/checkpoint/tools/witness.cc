@@ -78,7 +78,7 @@ void CheckReplicas(const Checkpoint& checkpoint, const OnProgress& progress,
                       fs::path(values.expected_file).filename().string(),
                       fs::path(values.actual_file).filename().string(), DescribeErrors(values));
       result.findings.push_back(
-          {"values", {last->key}, message, "its replicas differ", {}, values});
+          {Code::kWrongValues, {last->key}, message, "its replicas differ", {}, values});
     }
     std::vector<int>& ranks = result.findings.back().ranks;
     for (const int rank : WrongRanks(readings[i], errors[i])) {

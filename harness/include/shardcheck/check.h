@@ -43,6 +43,7 @@ struct CheckFinding {
   std::string smallest;
   std::string replay;
   std::string repro;
+  std::string code = {};
 };
 
 struct CheckResult {

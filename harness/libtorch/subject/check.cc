@@ -61,10 +61,11 @@ CheckResult AsCheckResult(const Job& job) {
       problems.push_back(RenderProperty(property, report.environment, false));
     }
     for (const Failure& failure : property.failures) {
-      result.findings.push_back(
-          {property.property, std::string(Name(failure.kind())), failure.finding().keys,
-           failure.finding().ranks, MessageOf(failure), failure.smallest.world,
-           DescribeCase(failure.smallest), failure.case_file, failure.repro_file});
+      result.findings.push_back({property.property, std::string(Name(failure.kind())),
+                                 failure.finding().keys, failure.finding().ranks,
+                                 MessageOf(failure), failure.smallest.world,
+                                 DescribeCase(failure.smallest), failure.case_file,
+                                 failure.repro_file, std::string(Name(failure.code()))});
     }
   }
   result.problems = Join(problems, "\n");

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from ._observe.tree import respell, walk
 from .api import Context
 from .compat import DTensor, ShardedTensor, cuda_calls_allowed, state_api
 from .meshes import on_mesh
-from .tree import respell, walk
 
 # The StateDictOptions that make each route.
 ROUTE_FLAGS: dict[str, dict[str, bool]] = {

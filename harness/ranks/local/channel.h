@@ -42,7 +42,7 @@ using Packet = std::shared_ptr<const std::string>;
 Packet Pack(const Json& fields, std::string_view blob = {});
 
 // The driver's end of a socket to a child. It never blocks, so a stopped child cannot stop the
-// driver. The framing is that of harness/python/shardcheck/wire.py.
+// driver. The framing is that of harness/python/shardcheck/_rank/wire.py.
 class Channel {
  public:
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}

@@ -29,7 +29,7 @@ constexpr const char* kBootstrap =
     "import types; from importlib.machinery import PathFinder; "
     "sys.meta_path.insert(0, types.SimpleNamespace(find_spec=lambda name, path=None, target=None: "
     "PathFinder.find_spec(name, path) if name.split('.')[0] == 'shardcheck' else None)); "
-    "from shardcheck.server import main; main()";
+    "from shardcheck._rank.server import main; main()";
 
 void SetRankEnvironment(int hash_seed, const std::string& interface) {
   setenv("PYTHONHASHSEED", std::to_string(hash_seed).c_str(), 1);

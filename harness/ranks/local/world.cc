@@ -30,7 +30,8 @@ bool AnyFailed(const Evidence& evidence) {
 bool IsWaiting(const Frames& stack) {
   // While memory is counted, every operator passes through the places below.
   const auto computes = [](const Frame& frame) {
-    return frame.function == "compute" && frame.file.ends_with("/embedded/shardcheck/memory.py");
+    return frame.function == "compute" &&
+           frame.file.ends_with("/embedded/shardcheck/_steps/memory.py");
   };
   if (stack.empty() || std::any_of(stack.begin(), stack.end(), computes)) return false;
   const Frame& innermost = stack.back();

@@ -1,0 +1,1 @@
+"""What a rank holds, read without any collective."""

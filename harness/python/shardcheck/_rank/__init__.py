@@ -1,0 +1,1 @@
+"""The process that serves as a rank. Importing this does not import torch."""

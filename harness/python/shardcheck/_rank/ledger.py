@@ -1,0 +1,102 @@
+"""Tells the driver of each collective, new group and state-dict call as it begins.
+
+Collectives are caught at the dispatcher, which DTensor's and DDP's C++ calls also pass. A kernel
+on c10d's operators alone costs nothing elsewhere, unlike a dispatch mode, and works on releases
+whose gloo has no flight recorder.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..compat import state_api
+
+_KEY = "ADInplaceOrView"
+# Dropping a library removes its kernels.
+_libraries: list[Any] = []
+
+Send = Callable[[dict[str, Any]], None]
+
+
+def first_tensor(value: Any) -> Any:
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def describe_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    group = dist.ProcessGroup.unbox(arguments["process_group"])
+    members = dist.get_process_group_ranks(group)
+    call = {"event": "collective", "op": name, "group": group.group_name, "members": members}
+    for peer in ("root_rank", "src", "dst"):
+        if peer in arguments:
+            call["peer"] = members[arguments[peer]]
+    tensor = first_tensor(list(arguments.values()))
+    if tensor is not None:
+        call.update(count=tensor.numel(), dtype=str(tensor.dtype))
+    return call
+
+
+def recording_kernel(name: str, operator: Any, send: Send) -> Callable[..., Any]:
+    names = [argument.name for argument in operator._schema.arguments]
+    core: Any = torch._C
+    below = core.DispatchKeySet(getattr(core.DispatchKey, _KEY))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        try:
+            call = describe_call(name, dict(zip(names, args), **kwargs))
+        except (KeyError, IndexError, ValueError, RuntimeError):
+            # A group made outside torch.distributed's registry, or a peer that c10d will refuse.
+            call = {"event": "collective", "op": name, "group": "", "members": []}
+        send(call)
+        with core._ExcludeDispatchKeyGuard(below):
+            return operator(*args, **kwargs)
+
+    return kernel
+
+
+def spy(module: Any, name: str, on_call: Callable[[dict[str, Any]], None]) -> None:
+    """Shows `on_call` the arguments of a private torch function, if this release has it."""
+    function = getattr(module, name, None)
+    if function is None:
+        return
+    names = list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def spied(*args: Any, **kwargs: Any) -> Any:
+        on_call(dict(zip(names, args), **kwargs))
+        return function(*args, **kwargs)
+
+    setattr(module, name, spied)
+
+
+def start_ledger(send: Send) -> None:
+    library = torch.library.Library("c10d", "IMPL")
+    _libraries.append(library)
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        if namespace == "c10d" and "." not in name:
+            operator = getattr(torch.ops.c10d, name).default
+            if any(argument.name == "process_group" for argument in operator._schema.arguments):
+                library.impl(name, recording_kernel(name, operator, send), _KEY)
+
+    def on_new_group(arguments: dict[str, Any]) -> None:
+        members = list(arguments.get("global_ranks_in_group", ()))
+        if dist.is_initialized() and dist.get_rank() in members:
+            group = str(arguments.get("group_name"))
+            send({"event": "collective", "op": "new_group", "group": group, "members": members})
+
+    def on_state_call(arguments: dict[str, Any]) -> None:
+        flags = ("full_state_dict", "broadcast_from_rank0", "cpu_offload", "strict")
+        options = {flag: bool(getattr(arguments.get("info"), flag, False)) for flag in flags}
+        send({"event": "options", "loading": "state_dict" in arguments, **options})
+
+    spy(dist.distributed_c10d, "_new_process_group_helper", on_new_group)
+    spy(state_api, "_load_model_state_dict", on_state_call)
+    spy(state_api, "_get_model_state_dict", on_state_call)

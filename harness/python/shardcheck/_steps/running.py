@@ -1,0 +1,49 @@
+"""Steps that run the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .._observe.holdings import dict_holdings
+from ..compat import DTensor
+from .building import same_randomness
+from .run import Report, Run
+
+
+def named_outputs(run: Run) -> Mapping[str, Any]:
+    """In eval mode, so that neither dropout nor running statistics depend on the rank."""
+    assert run.subject.outputs is not None
+    modes = [(module, module.training) for module in run.model.modules()]
+    run.model.eval()
+    with same_randomness(run):
+        outputs = run.subject.outputs(run.model, run.ctx, **run.params)
+    for module, training in modes:
+        module.training = training
+    if isinstance(outputs, torch.Tensor):
+        return {"output": outputs}
+    if not isinstance(outputs, Mapping):
+        raise TypeError(f"outputs returned a {type(outputs).__name__}, not a tensor or a dict")
+    return outputs
+
+
+@torch.no_grad()
+def step_outputs(run: Run, name: str) -> None:
+    run.report(Report(name, dict_holdings(named_outputs(run)), True))
+
+
+def step_rehearse(run: Run, history: str, key: str = "") -> None:
+    """Gives the model a past: a pass, or the freezing of the parameter `key`."""
+    if history == "freeze":
+        held = next(holding for holding in run.holdings() if holding.key == key)
+        (held.value if held.owner is None else held.owner).requires_grad_(False)
+        return
+    with torch.set_grad_enabled(history != "inference"):
+        outputs = named_outputs(run).values()
+    if history == "backward":
+        trained = [out for out in outputs if getattr(out, "requires_grad", False)]
+        terms = [out.full_tensor() if isinstance(out, DTensor) else out for out in trained]
+        if terms:
+            torch.stack([term.float().sum() for term in terms]).sum().backward()
