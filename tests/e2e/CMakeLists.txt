@@ -8,6 +8,8 @@ foreach(file IN LISTS files)
   add_pytest(${name} gloo ${file} -m "not gpu")
 endforeach()
 
+set_property(TEST python.docs python.repro python.stored APPEND PROPERTY LABELS quick)
+
 add_pytest(python.fake fake test_fake.py)
 add_pytest(python.versions versions test_versions.py)
 add_pytest(python.releases versions test_releases.py)

@@ -1,5 +1,7 @@
 """A repro script gives the driver's verdict, and does not lean on PyTorch's gather for it."""
 
+import sys
+
 LOADER = """
     def layers():
         return nn.Sequential(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False))
@@ -18,6 +20,7 @@ def test_a_fixed_loader_passes_where_tensor_parallelism_leaves_a_shard_empty(dri
     result = driver.run("run", faulty, "--property", "load", "--world", 2, "--cases", 1)
     finding = result.finding("subject")
     assert (finding["kind"], finding["case"]["world"]) == ("values", 2), result
-    assert driver.repro(finding).returncode == 1
+    # The other tests fork a script's ranks. This one spawns them, as a user's run does.
+    assert driver.repro(finding, python=sys.executable).returncode == 1
     passing = driver.repro(finding, driver.write("fixed.py", LOADER.format(factor=1)))
     assert passing.returncode == 0, passing.stdout + passing.stderr

@@ -105,7 +105,7 @@ def test_accelerate_loses_an_optimizer_and_mishandles_embeddings(driver):
     assert "is tied to 'shared.weight'" in result.finding("t5_ties")["message"], result
     assert "fsdp2_prepare_model" in result.finding("bert_embedding")["message"], result
     repro = driver.repro(lost, python=python)
-    assert repro.returncode == 1 and "exp_avg" in repro.stdout, repro
+    assert repro.returncode == 1 and "exp_avg" in repro.stderr, repro
 
 
 def test_xla_loses_a_tied_weight_and_loads_only_the_key_model(driver):
@@ -115,7 +115,7 @@ def test_xla_loses_a_tied_weight_and_loads_only_the_key_model(driver):
     assert result.finding("tied_weights")["keys"] == ["1.weight"], result
     assert "KeyError: 'model'" in result.findings("another_key")[0]["message"], result
     repro = driver.repro(result.finding("tied_weights"), python=python)
-    assert repro.returncode == 1 and "1.weight" in repro.stdout, repro
+    assert repro.returncode == 1 and "1.weight" in repro.stderr, repro
 
 
 @pytest.mark.parametrize(

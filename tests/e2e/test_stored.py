@@ -1,5 +1,6 @@
 """What an earlier release stored, or took from its users, still means the same."""
 
+import importlib.util
 import json
 import shutil
 
@@ -72,3 +73,19 @@ def test_a_baseline_notices_what_is_no_longer_checked(project):
     assert result.code == 3, result
     (gap,) = result.report["unchecked"]
     assert gap == "refusal of ignores_extras has lost, since the baseline: every case"
+
+
+def test_the_released_import_paths_still_lead_to_their_modules():
+    from shardcheck import _moved
+
+    for old, new in _moved.MOVED.items():
+        assert importlib.util.find_spec(f"shardcheck.{old}"), old
+        assert (
+            (ROOT / "harness/python/shardcheck" / new.replace(".", "/"))
+            .with_suffix("" if new == "_steps" else ".py")
+            .exists()
+        ), new
+    from shardcheck import factory, hf, hf_pretrained, stacks
+
+    assert hf_pretrained is importlib.import_module("shardcheck.hf.pretrained")
+    assert all(map(callable, [factory.factory_subjects, hf.hf_subjects, stacks.torchtitan]))
