@@ -107,7 +107,7 @@ PropertyOptions OutputOptions(const Subject& /*subject*/, const std::vector<int>
       {kHistory.When(eager).Without({"freeze"}).Evenly(), kFsdp1State.When(UsesFsdp1)});
 }
 
-// A plain model has no forward pass, so it can stand in only for the load.
+// A plain model computes nothing, so it can stand in only for the load.
 bool OutputControl(const Accusation& failed, Case& control) {
   control.property = "load";
   return failed.finding.step != "outputs" && !kHistory.IsOn(failed.test_case);

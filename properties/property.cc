@@ -23,7 +23,9 @@ Names Property::Routes(const Subject& subject) const {
 }
 
 bool Property::AppliesTo(const Subject& subject) const {
-  if (subject.properties && !Contains(*subject.properties, name)) return false;
+  // A subject that lists its properties outranks its stack.
+  const std::optional<Names>& listed = subject.properties ? subject.properties : subject.supports;
+  if (listed && !Contains(*listed, name)) return false;
   return (basic || !subject.compiled) && !Routes(subject).empty() &&
          (!resizes || subject.HasChangingSpace());
 }

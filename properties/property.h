@@ -64,6 +64,8 @@ struct Property {
   // As ExcludingRule and NeededCapabilities, for what only this property does.
   std::optional<std::string> (*rule)(const Setting&) = nullptr;
   Names (*capabilities)(const Setting&) = nullptr;
+  // Whether its cases run the subject's own save or write. A few then get many ranks.
+  bool (*saves_own)(const Subject&) = nullptr;
   // Whether the case only saves its sharded model, as it can a pending sum.
   bool (*only_saves)(const Case&) = nullptr;
   // The world and the stacks that a case saves from, if they can differ from its own.

@@ -74,6 +74,14 @@ Step SaveFilesStep(const Setting& setting) {
   return {Op::kSaveFile, {{"route", SavesWhole(route) ? route : "full"}}};
 }
 
+// Whether the modules' versions, a state dict's `_metadata`, reach the load. PyTorch's functions
+// leave them out of a full dict.
+bool KeepsVersions(const Setting& setting) {
+  const std::string& route = setting.test_case.route;
+  return route == kOwn ? setting.Uses("write") || PairedSaveRoute(setting) == kOwn
+                       : !IsFullRoute(route);
+}
+
 Step LoadFilesStep(const Setting& setting) {
   const Case& test_case = setting.test_case;
   const bool plain = kRestore.IsOn(test_case);
@@ -85,7 +93,9 @@ Step LoadFilesStep(const Setting& setting) {
     return {Op::kLoadDcp,
             {{"form", kFormat.In(test_case)}, {"extras", ExtrasOf(test_case)}, {"name", kExtras}}};
   }
-  return {Op::kLoadFile, {{"route", plain ? ReferenceRoute(setting) : test_case.route}}};
+  return {Op::kLoadFile,
+          {{"route", plain ? ReferenceRoute(setting) : test_case.route},
+           {"versions", KeepsVersions(setting)}}};
 }
 
 // Updates change the model, so it is filled again before it is saved.
@@ -106,7 +116,10 @@ Steps ReferenceRoundTrip(const Setting& setting) {
           {Op::kPrepareCopySaved},
           {Op::kPrepareWatch},
           PoisonStep(false),
-          {Op::kLoad, {{"route", ReferenceRoute(setting)}, {"saved", true}}},
+          {Op::kLoad,
+           {{"route", ReferenceRoute(setting)},
+            {"saved", true},
+            {"versions", KeepsVersions(setting)}}},
           ReportStep(Op::kObserveExtraState, kExtraState),
           ObserveStep(kLoadedReport, true),
           {Op::kObserveValues, {{"name", kExtras}, {"values", ExtrasOf(setting.test_case)}}}});
@@ -143,7 +156,8 @@ Steps RestoreSteps(const Setting& setting) {
 }
 
 // `saving` is the stage that saves.
-std::vector<Check> ReshardChecks(const Case& test_case, const std::string& saving) {
+std::vector<Check> ReshardChecks(const Setting& setting, const std::string& saving) {
+  const Case& test_case = setting.test_case;
   std::vector<Check> checks = {FilledCheck(kFilledReport)};
   checks.back().actual.stage = saving;
   if (test_case.route != "state_dict") {
@@ -160,6 +174,7 @@ std::vector<Check> ReshardChecks(const Case& test_case, const std::string& savin
   add_restored(kExtraState).control_has_it = false;
   if (kWithOptimizer.IsOn(test_case)) add_restored(kResumed);
   Check loaded = LoadedCheck();
+  loaded.transients = OwnLoadOwesTransients(setting);
   if (kRestore.In(test_case) == "before_sharding") {
     checks.push_back(loaded);
     checks.back().actual.report = kRestoredEarly;
@@ -188,7 +203,7 @@ Plan PlanReshard(const Setting& setting) {
   } else {
     plan.stages.insert(plan.stages.begin() + 1, {kSavingStage, from.world, saving});
   }
-  plan.checks = ReshardChecks(test_case, one_world ? kRanksStage : kSavingStage);
+  plan.checks = ReshardChecks(setting, one_world ? kRanksStage : kSavingStage);
   plan.keeps_files = true;
   if (from.shard == "dtensor_partial") plan.may_refuse = "save";
   return plan;
@@ -229,7 +244,8 @@ PropertyOptions ReshardOptions(const Subject& subject, const std::vector<int>& w
                          kFormat.OnRoutes({"sharded"}),
                          kExtraValues.When(takes_extras)} +
          RareOptions({kFsdp1State.When(by_fsdp1), kWithOptimizer.When(may_train),
-                      kHistory.When(may_rehearse).Without({"freeze"})});
+                      kHistory.When(may_rehearse).Without({"freeze"})}) +
+         PropertyOptions{MagnitudesFor(subject)};
 }
 
 // A subject's own files are most like Distributed Checkpoint's, and its own load like a full one.
@@ -292,6 +308,11 @@ Property ReshardProperty() {
               },
           .rule = ReshardRule,
           .capabilities = ReshardCapabilities,
+          .saves_own =
+              [](const Subject& subject) {
+                return subject.Has("write") ||
+                       (subject.Saves(kOwn) && subject.loads != Names{"sharded"});
+              },
           .only_saves = [](const Case& test_case) { return kRestore.IsOn(test_case); },
           .saving = SavedFrom,
           .control = ReshardControl};

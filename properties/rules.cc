@@ -40,6 +40,9 @@ std::optional<std::string> RecipeRule(const Inventory& model, const Names& recip
     if (AnyParameter(model, [](const Holding& p, const Holding&) { return p.shape.empty(); })) {
       return "FSDP1 does not shard 0-d parameters";
     }
+    if (AnyParameter(model,
+                     [](const Holding& p, const Holding&) { return ElementCount(p.shape) == 0; }))
+      return "FSDP1 does not shard parameters without elements";
   }
   if (Contains(recipes, "fsdp1")) {
     if (AnyParameter(
@@ -91,8 +94,9 @@ std::optional<std::string> PassRule(const Setting& setting, const Names& recipes
     return "FSDP2 computes only with parameters of one dtype";
   }
   const std::vector<Holding>& live = setting.model.live.holdings();
-  if (test_case.meta && std::any_of(live.begin(), live.end(),
-                                    [](const Holding& h) { return h.role == Role::kTransient; })) {
+  if (test_case.meta && !OwnLoadOwesTransients(setting) &&
+      std::any_of(live.begin(), live.end(),
+                  [](const Holding& h) { return h.role == Role::kTransient; })) {
     return "no checkpoint gives values to the non-persistent buffers of a model built on meta";
   }
   return std::nullopt;
@@ -163,6 +167,12 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
   return property.rule != nullptr ? property.rule(setting) : std::nullopt;
 }
 
+std::optional<std::string> CapabilityToSend(std::string_view dtype) {
+  const std::optional<DType> parsed = ParseDType(dtype);
+  if (!parsed || Contains({"float32", "int64", "uint8"}, dtype)) return std::nullopt;
+  return fmt::format("collectives:{}", dtype);
+}
+
 Names NeededCapabilities(const Setting& setting) {
   const Case& test_case = setting.test_case;
   const Property& property = FindProperty(test_case.property);
@@ -172,6 +182,12 @@ Names NeededCapabilities(const Setting& setting) {
     needed.emplace_back("fsdp2_mixed_dtypes");
   for (const std::string& recipe : RunsForward(test_case) ? RecipesUsed(test_case) : Names()) {
     if (Contains(ShardingRecipes(), recipe)) needed.push_back("forward:" + recipe);
+  }
+  if (fsdp1 || Contains(needed, "ddp") || IsFullRoute(test_case.route) || RunsForward(test_case)) {
+    for (const Holding& holding : setting.model.live.holdings()) {
+      const std::optional<std::string> sending = CapabilityToSend(Info(holding.dtype).name);
+      if (sending && !Contains(needed, *sending)) needed.push_back(*sending);
+    }
   }
   if (test_case.route == "broadcast") needed.emplace_back("broadcast");
   if (fsdp1 && test_case.route == "sharded") needed.emplace_back("fsdp1_sharded");

@@ -51,7 +51,7 @@ TEST_F(Rules, MixedDTypesExcludeFsdp1AndAreProbedForFsdp2) {
   EXPECT_THAT(RuleFor("fsdp1_orig_params"), HasSubstr("dtype"));
   const Inventory model = InventoryOf(model_);
   EXPECT_EQ(NeededCapabilities({Subject(), SampleCase(), model, model}),
-            (Names{"fsdp2", "fsdp2_mixed_dtypes"}));
+            (Names{"fsdp2", "fsdp2_mixed_dtypes", "collectives:bfloat16"}));
 }
 
 TEST_F(Rules, AResizeRunsOnlyOnRoutesThatLetHooksSeeIt) {

@@ -69,10 +69,11 @@ Plan PlanSave(const Setting& setting) {
   return plan;
 }
 
-PropertyOptions SaveOptions(const Subject& /*subject*/, const std::vector<int>& /*worlds*/) {
+PropertyOptions SaveOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
   const auto takes_flags = [](const Case& test_case) { return test_case.route != "state_dict"; };
   return RareOptions({kHistory, kCpuOffload.OnRoutes({"sharded"}), kIgnoreFrozen.When(takes_flags),
-                      kSubmodules.When(takes_flags)});
+                      kSubmodules.When(takes_flags)}) +
+         PropertyOptions{MagnitudesFor(subject)};
 }
 
 std::optional<Case> AsPlainSave(const Case& test_case, const std::string& step) {
@@ -104,6 +105,7 @@ Property SaveProperty() {
           .plan = PlanSave,
           .options = SaveOptions,
           .rule = SaveRule,
+          .saves_own = [](const Subject& subject) { return subject.Saves(kOwn); },
           .only_saves = [](const Case&) { return true; },
           .adopt = AsPlainSave};
 }

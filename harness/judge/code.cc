@@ -25,6 +25,8 @@ constexpr auto kCodeTable = std::to_array<std::pair<std::string_view, Kind>>({
     {"shards_misfit", Kind::kLayout},
     {"not_contiguous", Kind::kLayout},
     {"unfrozen", Kind::kLayout},
+    {"frozen", Kind::kLayout},
+    {"wrong_role", Kind::kLayout},
     {"files_damaged", Kind::kLayout},
     {"never_loaded", Kind::kValues},
     {"still_on_meta", Kind::kValues},

@@ -50,6 +50,8 @@ enum class Code : uint8_t {
   kShardsMisfit,
   kNotContiguous,
   kUnfrozen,
+  kFrozen,
+  kWrongRole,
   kFilesDamaged,
   kNeverLoaded,
   kStillOnMeta,

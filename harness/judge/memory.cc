@@ -42,6 +42,7 @@ int64_t StepMemory::peak() const {
 
 void CountMemory(Steps& steps) {
   for (Step& step : steps) {
+    if (step.arguments.contains("other")) continue;
     const bool own_files = step.op == Op::kLoadOwnFiles || step.op == Op::kSaveOwnFiles;
     if (step.op == Op::kLoad || step.op == Op::kSave ||
         (own_files && step.arguments.at("hook") != "read_plain")) {

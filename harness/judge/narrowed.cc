@@ -5,9 +5,9 @@
 namespace shardcheck {
 namespace {
 
-void Widen(const Holding& built, DType narrow, Report& report) {
+void CastBack(const Holding& built, DType from, Report& report) {
   const Holding* held = report.Find(built.key);
-  if (held == nullptr || held->dtype != narrow) return;
+  if (held == nullptr || held->dtype != from) return;
   std::vector<Holding> holdings = report.holdings();
   Holding& holding = holdings[held - report.holdings().data()];
   holding.dtype = built.dtype;
@@ -28,7 +28,7 @@ std::set<std::string> AllowNarrowedBuffers(const std::string& sharded_report, co
     const std::optional<DType> narrow = ParseDType(name.get<std::string>());
     if (buffer == nullptr || !narrow || buffer->dtype == *narrow) continue;
     for (RankRecord& record : evidence.ranks) {
-      for (auto& [step, report] : record.reports) Widen(*buffer, *narrow, report);
+      for (auto& [step, report] : record.reports) CastBack(*buffer, *narrow, report);
     }
     const Tolerance rounding = ComputedTolerance(*narrow);
     Tolerance& allowed = tolerances[key];
@@ -37,6 +37,19 @@ std::set<std::string> AllowNarrowedBuffers(const std::string& sharded_report, co
                              Info(*narrow).name));
   }
   return notes;
+}
+
+void AllowWiderBuffers(const Report& built, Evidence& evidence) {
+  for (const Holding& buffer : built.holdings()) {
+    const DTypeInfo& own = Info(buffer.dtype);
+    if (buffer.role != Role::kTransient || own.family != Family::kFloat) continue;
+    for (const DTypeInfo& wide : AllDTypes()) {
+      if (wide.family != Family::kFloat || wide.size_bytes <= own.size_bytes) continue;
+      for (RankRecord& record : evidence.ranks) {
+        for (auto& [step, report] : record.reports) CastBack(buffer, wide.dtype, report);
+      }
+    }
+  }
 }
 
 }  // namespace shardcheck

@@ -13,4 +13,8 @@ namespace shardcheck {
 std::set<std::string> AllowNarrowedBuffers(const std::string& sharded_report, const Report& built,
                                            Evidence& evidence, Tolerances& tolerances);
 
+// A rank may keep a non-persistent buffer in a wider dtype, as rotary tables often are. This gives
+// such buffers the `built` model's dtype in `evidence`.
+void AllowWiderBuffers(const Report& built, Evidence& evidence);
+
 }  // namespace shardcheck

@@ -9,6 +9,7 @@ void NotePlacements(const Layout& layout, Spread& spread) {
   for (size_t axis = 0; axis < on_mesh->placements.size(); ++axis) {
     const auto* shard = std::get_if<Shard>(&on_mesh->placements[axis]);
     spread.strided |= shard != nullptr && shard->split_factor > 1;
+    spread.lone_strided |= on_mesh->mesh.size() == 1 && shard != nullptr && shard->split_factor > 1;
     if (std::holds_alternative<Partial>(on_mesh->placements[axis])) {
       spread.partial = true;
       spread.split |= on_mesh->mesh.at(axis) > 1;
@@ -20,7 +21,7 @@ void NotePlacements(const Layout& layout, Spread& spread) {
 
 void Spread::Add(const Spread& other) {
   for (const auto field : {&Spread::split, &Spread::uneven, &Spread::empty_shard, &Spread::strided,
-                           &Spread::partial}) {
+                           &Spread::lone_strided, &Spread::partial}) {
     this->*field |= other.*field;
   }
 }

@@ -12,6 +12,8 @@ struct Spread {
   bool uneven = false;
   bool empty_shard = false;
   bool strided = false;
+  // A strided shard on a mesh of one axis.
+  bool lone_strided = false;
   bool partial = false;
 
   void Add(const Spread& other);

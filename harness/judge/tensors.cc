@@ -65,7 +65,7 @@ class KeyJudge {
   std::optional<Fault> Judge() {
     for (const Code code :
          {Code::kNotATensor, Code::kNotGathered, Code::kLayoutChanged, Code::kShardResized,
-          Code::kWrongShape, Code::kWrongDType, Code::kWrongClass}) {
+          Code::kWrongShape, Code::kWrongDType, Code::kWrongClass, Code::kWrongRole}) {
       if (auto fault = Ask(code)) return fault;
     }
     if (!expected_.values) return Ask(Code::kWrongLocalShape);
@@ -84,7 +84,7 @@ class KeyJudge {
     }
     if (auto fault = CompareValues(std::get<std::vector<Piece>>(assembled))) return fault;
     if (auto fault = Ask(Code::kNotContiguous)) return fault;
-    return Ask(Code::kUnfrozen);
+    return Ask(want_.trainable ? Code::kFrozen : Code::kUnfrozen);
   }
 
   // The ranks that show `code`.
@@ -141,11 +141,14 @@ class KeyJudge {
         return now.meta;
       case Code::kNotContiguous:
         // One device can live with such a parameter. FSDP2 and collectives cannot.
-        return loaded_parameter && before->contiguous && !now.contiguous &&
-               (want_.contiguous || on_mesh);
+        return loaded_parameter && !expected_.any_strides && before->contiguous &&
+               !now.contiguous && (want_.contiguous || on_mesh);
+      case Code::kWrongRole:
+        return before != nullptr && before->role == want_.role && now.role != want_.role;
       default:
-        SHARDCHECK_ASSERT(code == Code::kUnfrozen);
-        return loaded_parameter && now.trainable && !want_.trainable && !before->trainable;
+        SHARDCHECK_ASSERT(code == Code::kUnfrozen || code == Code::kFrozen);
+        return loaded_parameter && before->trainable == want_.trainable &&
+               now.trainable != want_.trainable;
     }
   }
 
@@ -272,9 +275,12 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
     } else if (want.role == Role::kObject) {
       verdict.notes.insert(
           fmt::format("'{}' is extra state or no tensor; only its key is compared", want.key));
-    } else if (want.role == Role::kTransient && expected.meta && expected.values) {
-      verdict.notes.insert(fmt::format(
-          "'{}' is a non-persistent buffer; with init=\"meta\" it is not compared", want.key));
+    } else if (want.role == Role::kTransient && expected.meta && expected.values &&
+               !expected.transients) {
+      verdict.notes.insert(
+          fmt::format("'{}' is a non-persistent buffer; with init=\"meta\" it is compared only "
+                      "after your own load",
+                      want.key));
     } else if (KeyJudge judge(expected, want, sightings, verdict);
                const auto problem = judge.Obstacle()) {
       if (obstacle.empty()) obstacle = fmt::format("'{}' {}", want.key, *problem);

@@ -27,6 +27,9 @@ struct Expectation {
   const Report* built = nullptr;
   // Models built on the meta device have no values outside what they were given.
   bool meta = false;
+  // Unless the subject's own load owes them their non-persistent buffers too.
+  bool transients = false;
+  bool any_strides = false;
   // Whether every tensor must be a plain, whole one.
   bool whole = false;
   // Whether both sides were poisoned first. Elements that one device left so are not owed.

@@ -51,6 +51,11 @@ std::string DescribeClass(const Holding& holding) {
   return holding.subclass.empty() ? "plain tensor" : holding.subclass;
 }
 
+std::string_view DescribeRole(Role role) {
+  if (role == Role::kParameter) return "a parameter";
+  return role == Role::kBuffer ? "a persistent buffer" : "a non-persistent buffer";
+}
+
 std::string DescribeWrongHolding(const WrongHolding& wrong) {
   const Holding& want = wrong.expected;
   const Holding& have = wrong.actual;
@@ -81,6 +86,11 @@ std::string DescribeWrongHolding(const WrongHolding& wrong) {
       return "holds the right values, but the load left them non-contiguous";
     case Code::kUnfrozen:
       return "holds the right values, but the load unfroze them: they now require gradients";
+    case Code::kFrozen:
+      return "holds the right values, but the load froze them: they no longer require gradients";
+    case Code::kWrongRole:
+      return fmt::format("held {} before the load, but holds {} after it", DescribeRole(want.role),
+                         DescribeRole(have.role));
     default:
       SHARDCHECK_ASSERT(wrong.code == Code::kWrongObject);
       return fmt::format("has {}, not {}", have.role == Role::kObject ? have.text : "a tensor",

@@ -50,6 +50,7 @@ Json EncodeCase(const Case& test_case) {
   encoded["strict"] = test_case.strict;
   encoded["data_seed"] = test_case.data_seed;
   if (!test_case.options.empty()) encoded["options"] = test_case.options;
+  for (const Case& earlier : test_case.after) encoded["after"].push_back(EncodeCase(earlier));
   return encoded;
 }
 
@@ -76,6 +77,10 @@ Case DecodeCase(const Json& encoded) {
   test_case.strict = encoded.at("strict");
   test_case.data_seed = DecodeBounded(encoded, "data_seed", 0, UINT32_MAX);
   if (encoded.contains("options")) encoded["options"].get_to(test_case.options);
+  for (const Json& earlier : encoded.value("after", Json::array())) {
+    if (earlier.contains("after")) throw BadInput("an earlier case has earlier cases of its own");
+    test_case.after.push_back(DecodeCase(earlier));
+  }
   return test_case;
 }
 

@@ -51,6 +51,8 @@ struct Case {
   uint32_t data_seed = 0;
   // The property's own choices, by name. Those at their default are left out.
   std::map<std::string, std::string> options;
+  // The cases that run first, in the same new processes. They have none of their own.
+  std::vector<Case> after;
 
   bool operator==(const Case&) const = default;
 };

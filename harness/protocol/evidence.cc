@@ -30,16 +30,6 @@ std::string CollectiveName(const std::string& op) {
   return op;
 }
 
-SeenRoute DecodeSeenRoute(const Json& options) {
-  SeenRoute route{"sharded", options.at("strict")};
-  if (options.at("full_state_dict").get<bool>()) {
-    const bool loading = options.at("loading");
-    const bool rank0_only = options.at(loading ? "broadcast_from_rank0" : "cpu_offload");
-    route.name = !rank0_only ? "full" : loading ? "broadcast" : "rank0";
-  }
-  return route;
-}
-
 }  // namespace
 
 const Report* RankRecord::Find(const std::string& name) const {
@@ -52,9 +42,12 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
   if (event == "step") {
     step = message.at("name");
     ++steps_begun;
+    hooks.erase(step);
   } else if (event == "values") {
     if (spool == nullptr) spool = std::make_shared<Spool>();
     spool->Append(blob);
+  } else if (event == "report" && message.at("name") == "hook") {
+    hooks[step].Add(DecodeReport(message, blob), step.starts_with("load"));
   } else if (event == "report") {
     reports[message.at("name")] = DecodeReport(message, blob, std::exchange(spool, nullptr));
   } else if (event == "collective") {
@@ -62,10 +55,6 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
     calls.push_back({CollectiveName(message.at("op")), message.at("group"),
                      message.at("members").get<std::vector<int>>(), message.value("peer", -1),
                      message.value("count", int64_t{0}), dtype.substr(dtype.find('.') + 1), step});
-  } else if (event == "options") {
-    if (step == (message.at("loading").get<bool>() ? "load" : "save")) {
-      seen_route = DecodeSeenRoute(message);
-    }
   } else if (event == "raised") {
     ending = Ending::kRaised;
     error_type = message.at("type");

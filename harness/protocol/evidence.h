@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/protocol/report.h"
+#include "harness/protocol/hook_trace.h"
 
 namespace shardcheck {
 
@@ -33,12 +33,6 @@ struct Call {
   std::string step;
 };
 
-// The options that someone gave to get_ or set_model_state_dict, as a route's name.
-struct SeenRoute {
-  std::string name;
-  bool strict = true;
-};
-
 enum class Ending : uint8_t { kRunning, kFinished, kRaised, kCrashed };
 
 // Everything that one process did for one request.
@@ -49,7 +43,8 @@ struct RankRecord {
   int steps_begun = 0;
   std::map<std::string, Report> reports;
   std::vector<Call> calls;
-  std::optional<SeenRoute> seen_route;
+  // For the last step of each label, if a hook of the subject's called PyTorch in it.
+  std::map<std::string, HookTrace> hooks;
   // An exception's type and text; for a crash, "SIGSEGV" or "exit code 3" and no text.
   std::string error_type;
   std::string error_text;

@@ -36,6 +36,9 @@ class Executor {
   virtual Evidence Perform(const std::string& subject, int world, const Steps& steps,
                            const State& source, bool fresh) = 0;
 
+  // Ends every process that has run a case.
+  virtual void Reset() = 0;
+
   // Why a recipe or a route does not work here, or nothing if it does.
   virtual std::optional<std::string> Lacks(const std::string& capability) = 0;
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "harness/core/base/text.h"
+
 namespace shardcheck {
 namespace {
 
@@ -98,6 +100,12 @@ Report::Report(std::vector<Holding> holdings, Json facts)
 const Holding* Report::Find(const std::string& key) const {
   const auto found = positions_.find(key);
   return found == positions_.end() ? nullptr : &holdings_[found->second];
+}
+
+Report Report::Without(const std::vector<std::string>& globs) const {
+  std::vector<Holding> kept = holdings_;
+  std::erase_if(kept, [&](const Holding& holding) { return MatchesAny(globs, holding.key); });
+  return Report(std::move(kept), facts_);
 }
 
 std::vector<size_t> Report::Ties() const {

@@ -60,6 +60,9 @@ class Report {
   // Null if the key is absent.
   const Holding* Find(const std::string& key) const;
 
+  // The report without the keys that match one of `globs`.
+  Report Without(const std::vector<std::string>& globs) const;
+
   // For each holding, the position of the first that it is tied to, which may be its own.
   std::vector<size_t> Ties() const;
 

@@ -9,8 +9,8 @@ std::string_view Name(Op op) {
   constexpr auto kNames = std::to_array<std::string_view>({
       "admit", "declare", "build", "simplify", "keep_objects", "describe",
       "shard", "materialize", "poison", "fill",
-      "observe", "observe:extra_state", "observe:modes", "observe:optimizer", "observe:settings",
-      "observe:values",
+      "observe", "observe:calls", "observe:extra_state", "observe:modes", "observe:optimizer",
+      "observe:settings", "observe:values",
       "prepare:blank_source", "prepare:copy_saved", "prepare:files", "prepare:folder",
       "prepare:history", "prepare:optimizer", "prepare:settle", "prepare:unsettle",
       "prepare:update", "prepare:watch",

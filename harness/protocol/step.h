@@ -22,6 +22,7 @@ enum class Op : uint8_t {
   kPoison,
   kFill,
   kObserve,
+  kObserveCalls,
   kObserveExtraState,
   kObserveModes,
   kObserveOptimizer,

@@ -92,6 +92,9 @@ void DecodeArguments(const Json& description, Subject& subject) {
   if (const Json names = description.value("properties", Json()); !names.is_null()) {
     subject.properties = DecodeNames("properties", names);
   }
+  if (const Json names = description.value("supports", Json()); !names.is_null())
+    subject.supports = DecodeNames("supports", names);
+  subject.ignore = description.value("ignore", Names());
   subject.tolerances = DecodeTolerances(description.at("tolerances"));
 }
 

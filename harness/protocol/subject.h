@@ -71,13 +71,17 @@ struct Subject {
   std::optional<bool> strict;
   // Whether its own files load at another world size.
   bool reshards = true;
-  // The properties that apply, if it says which.
+  // The properties that it asks for, and those that its stack can run, if it says which.
   std::optional<Names> properties;
+  std::optional<Names> supports;
+  // Globs of the keys that are never compared.
+  Names ignore;
   // Whether it is the hunt's. Its choices are then drawn sparsely, and a case names only those that
   // are not the first.
   bool generated = false;
 
   bool Has(std::string_view hook) const { return Contains(hooks, hook); }
+  bool Saves(std::string_view route) const { return Contains(saves, route); }
   bool HasChangingSpace() const;
 };
 

@@ -117,13 +117,15 @@ RunReport ReadReport(const fs::path& path) {
 }
 
 ReportedFinding DecodeFinding(const Json& entry, ReportedFinding::Status status) {
-  ReportedFinding finding = {.status = status,
-                             .name = DecodeCheckName(entry),
-                             .kind = entry.value("kind", ""),
-                             .code = entry.value("code", ""),
-                             .keys = entry.value("keys", Names()),
-                             .ranks = entry.value("ranks", std::vector<int>()),
-                             .message = entry.value("message", "")};
+  ReportedFinding finding = {
+      .status = status,
+      .name = DecodeCheckName(entry),
+      .kind = entry.value("kind", ""),
+      .code = entry.value("code", ""),
+      .keys = entry.value("keys", Names()),
+      .ranks = entry.value("ranks", std::vector<int>()),
+      .params = entry.value(Json::json_pointer("/case/params"), Json::object()),
+      .message = entry.value("message", "")};
   if (entry.contains("heat")) finding.heat = std::make_shared<HeatMap>(DecodeHeat(entry["heat"]));
   return finding;
 }

@@ -106,6 +106,10 @@ void AddGaps(const std::vector<PropertyResult>& results, Names& gaps) {
       add(fmt::format("{} of {} is inconclusive", result.property, result.subject));
     } else if (!was_stopped && std::ranges::none_of(results, ran_the_subject)) {
       add(fmt::format("no case of {} could be run", result.subject));
+    } else if (!was_stopped && result.asked && result.tally.compared == 0 &&
+               result.broken.empty()) {
+      add(fmt::format("{} of {} was asked for and compared no case", result.property,
+                      result.subject));
     }
   }
 }
@@ -139,6 +143,13 @@ std::string DescribeCase(const Case& test_case) {
   }
   if (!test_case.strict && test_case.route != kOwn) words.emplace_back("strict=False");
   for (const auto& [name, value] : NamedOptions(test_case)) words.push_back(name + "=" + value);
+  constexpr size_t kEarlierShownMax = 2;
+  for (size_t i = 0; i < std::min(test_case.after.size(), kEarlierShownMax); ++i) {
+    const Case& earlier = test_case.after[i];
+    words.push_back(fmt::format("after ({}: {})", earlier.property, DescribeCase(earlier)));
+  }
+  if (test_case.after.size() > kEarlierShownMax)
+    words.push_back(fmt::format("and {} more", test_case.after.size() - kEarlierShownMax));
   return Join(words, " ");
 }
 

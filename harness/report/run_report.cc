@@ -47,8 +47,7 @@ bool Concerns(const ExpectedFailure& failure, const CheckName& name) {
 
 bool Describes(const ExpectedFailure& failure, const ReportedFinding& finding) {
   return finding.status == Status::kFound && Concerns(failure, finding.name) &&
-         (failure.kind.empty() || finding.kind == failure.kind) &&
-         (failure.code.empty() || finding.code == failure.code);
+         failure.Covers(finding.kind, finding.code, finding.keys, finding.params);
 }
 
 bool PassesAfterAll(const ExpectedFailure& failure, const RunReport& report) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/judge/wording.h"
+#include "harness/search/expected.h"
 #include "harness/search/result.h"
 
 namespace shardcheck {
@@ -80,6 +81,8 @@ struct ReportedFinding {
   std::string code;
   std::vector<std::string> keys;
   std::vector<int> ranks;
+  // Of its case.
+  Json params;
   std::string message;
   std::shared_ptr<const HeatMap> heat;
   Json stored;
@@ -99,19 +102,6 @@ struct ReportedCheck {
   std::map<std::string, int> not_run;
   std::vector<std::string> notes;
   Json stored;
-};
-
-// An empty kind, code or check matches any.
-struct ExpectedFailure {
-  // "suite.toml:12".
-  std::string place;
-  std::string subject;
-  std::string property;
-  std::string kind;
-  std::string code;
-  // A check's name.
-  std::string check;
-  std::string reason;
 };
 
 // What a command came to, in this process or on other runners. Users' text in it is raw.

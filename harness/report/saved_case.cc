@@ -6,8 +6,9 @@
 namespace shardcheck {
 namespace {
 
-// Format 2 adds the options. A case without any is written as format 1, which every release reads.
-constexpr int kCaseFormat = 2;
+// Format 2 adds the options, and 3 the earlier cases. A case is written in the first that holds it,
+// so that the most releases read it.
+constexpr int kCaseFormat = 3;
 constexpr const char* kCaseKind = "saved case";
 
 fs::path Locate(const Json& places, const fs::path& folder) {
@@ -20,6 +21,18 @@ fs::path Locate(const Json& places, const fs::path& folder) {
   return paths.back();
 }
 
+void RequireNames(const Case& test_case, const std::string& ranks) {
+  const Property& property = FindProperty(test_case.property);
+  if (test_case.route != kOwn)
+    RequireKnown("route", test_case.route, property.loads ? LoadRoutes() : SaveRoutes());
+  if (ranks != "fake" && test_case.world > kWorldMax) {
+    throw BadInput(fmt::format("its world is {}, not a whole number from 1 to {}", test_case.world,
+                               kWorldMax));
+  }
+  for (const auto& [name, value] : test_case.options) RequireOption(name, value);
+  for (const Case& earlier : test_case.after) RequireNames(earlier, ranks);
+}
+
 }  // namespace
 
 std::vector<std::string> PlacesOf(const fs::path& target, const fs::path& folder) {
@@ -28,7 +41,9 @@ std::vector<std::string> PlacesOf(const fs::path& target, const fs::path& folder
 
 std::string EncodeSavedCase(const SavedCase& saved, const fs::path& folder) {
   Json document = {
-      {"format", saved.test_case.options.empty() ? 1 : kCaseFormat},
+      {"format", !saved.test_case.after.empty()    ? kCaseFormat
+                 : saved.test_case.options.empty() ? 1
+                                                   : 2},
       {"subject", {{"name", saved.subject}, {"file", PlacesOf(saved.subject_file, folder)}}},
       {"case", EncodeCase(saved.test_case)},
       {"ranks", saved.ranks},
@@ -51,17 +66,9 @@ SavedCase ReadSavedCase(const fs::path& path) {
     saved.subject = document.at("subject").at("name");
     saved.subject_file = Locate(document.at("subject").at("file"), path.parent_path());
     saved.test_case = DecodeCase(document.at("case"));
-    const Property& property = FindProperty(saved.test_case.property);
-    if (saved.test_case.route != kOwn) {
-      RequireKnown("route", saved.test_case.route, property.loads ? LoadRoutes() : SaveRoutes());
-    }
     saved.ranks = document.at("ranks");
     RequireKnown("kind of ranks", saved.ranks, KindsOfRanks());
-    if (saved.ranks != "fake" && saved.test_case.world > kWorldMax) {
-      throw BadInput(fmt::format("its world is {}, not a whole number from 1 to {}",
-                                 saved.test_case.world, kWorldMax));
-    }
-    for (const auto& [name, value] : saved.test_case.options) RequireOption(name, value);
+    RequireNames(saved.test_case, saved.ranks);
     saved.device = document.at("device");
     RequireKnown("device", saved.device, {"cpu", "cuda"});
     saved.tolerances = DecodeTolerances(document.at("tolerances"));

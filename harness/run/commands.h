@@ -30,6 +30,8 @@ struct Job {
   RunReport report;
   // With the evidence of their failures. RunJob adds them to the report when the command ends.
   std::vector<PropertyResult> results;
+  // A gap for each property that was asked for, and that no check could be made of.
+  Names unmet;
   // The subjects and properties that --shard gave to other runners.
   std::set<std::pair<std::string, std::string>> left_to_other_shards;
   bool interrupted = false;

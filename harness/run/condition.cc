@@ -1,7 +1,7 @@
 #include "harness/run/condition.h"
 
+#include "harness/core/base/version.h"
 #include "harness/protocol/names.h"
-#include "harness/run/version.h"
 
 namespace shardcheck {
 namespace {

@@ -45,6 +45,10 @@ class Gate {
       const SuiteCheck& check = suite_.checks[i];
       Request request = RequestFor(check, request_, suite_.checks.size());
       request.first_turn = static_cast<int>(i);
+      for (const SuiteFailure& failure : suite_.expected_failures) {
+        if (failure.check.empty() || failure.check == check.name)
+          request.expected.push_back(failure);
+      }
       if (!check.title.empty()) terminal_.Print("\ncheck " + OneLine(check.title) + "\n");
       if (Admits(check, request)) RunCheck(check, request);
     }

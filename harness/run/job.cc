@@ -28,6 +28,7 @@ Job RunJob(const Request& request, Terminal& terminal) {
   report.seconds = Since(start).count();
   if (report.error) terminal.PrintError(*report.error);
   AddResults(job.results, report);
+  report.gaps.insert(report.gaps.end(), job.unmet.begin(), job.unmet.end());
   if (request.command == Command::kDoctor || request.command == Command::kGoldenRecord) {
     report.ruling = {"unchecked", report.conclusion().exit};
   } else if (!job.left_all_to_others()) {

@@ -26,6 +26,11 @@ Case FollowEdits(Case test_case, const Domain& domain) {
   }
   const std::string& route = domain.routes().front();
   if ((test_case.route == kOwn) != (route == kOwn)) test_case.route = route;
+  for (Case& earlier : test_case.after) {
+    const Property& property = FindProperty(earlier.property);
+    if (property.AppliesTo(domain.subject()))
+      earlier = FollowEdits(earlier, Domain(domain.subject(), property, domain.worlds()));
+  }
   return test_case;
 }
 

@@ -103,6 +103,8 @@ struct Request {
   Requirements requirements;
   // A file of known bugs, or "none".
   std::string known;
+  // A suite's, so that the search keeps other failures apart from them.
+  std::vector<ExpectedFailure> expected;
   // The first rule that matches a key applies.
   std::vector<ToleranceRule> tolerances;
   std::string out = ".shardcheck";

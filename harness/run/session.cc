@@ -96,6 +96,7 @@ void Session::Deal(const std::vector<Subject>& subjects) {
 void Session::Adopt(Pool& pool) {
   Json& environment = job_.report.environment = pool.introduction().at("environment");
   backend_ = ChooseBackend(request_, environment);
+  MarkFixed(known_, environment.at("torch").get<std::string>());
   environment.update({{"ranks", backend_.ranks}, {"device", backend_.device}});
   terminal_.Print(Printable(fmt::format(
       "torch {}, {} on {}, seed {}\n", environment.at("torch").get<std::string>(), backend_.ranks,
@@ -132,10 +133,14 @@ bool Session::Check(const Subject& subject, Trial& trial, const std::string& pro
   const Progress progress = [&](std::string_view activity) {
     terminal_.ShowProgress(fmt::format("{} · {}: {}", subject.name, property, activity));
   };
+  Foreknowledge foreknowledge = {known_, request_.expected};
+  std::erase_if(foreknowledge.expected, [&](const ExpectedFailure& failure) {
+    return failure.subject != subject.name || failure.property != property;
+  });
   const Clock::time_point start = Clock::now();
   std::exception_ptr ending;
   try {
-    Search search(trial, known_, progress, result);
+    Search search(trial, foreknowledge, progress, result);
     work(search);
   } catch (...) {
     ending = std::current_exception();

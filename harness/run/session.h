@@ -44,6 +44,8 @@ class Session {
   Job& job() { return job_; }
   const std::vector<ToleranceRule>& tolerances() const { return request_.tolerances; }
   const std::vector<KnownBug>& known() const { return known_; }
+  // Requires an open target.
+  const Backend& backend() const { return backend_; }
   // Those of --world that the backend can give. Requires an open target.
   const std::vector<int>& worlds() const { return worlds_; }
 

@@ -60,7 +60,7 @@ std::optional<std::string> FailedFoundation(const Job& job, const Subject& subje
 }
 
 // Whether a property that the user did not name is checked.
-bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
+bool RunsByDefault(Session& session, const Domain& domain) {
   const Property& property = domain.property();
   if (session.request().ranks == "fake" && !property.basic) return false;
   if (domain.subject().has_weights && !domain.subject().properties &&
@@ -80,7 +80,34 @@ bool RunsByDefault(Session& session, Trial& trial, const Domain& domain) {
     session.terminal().Print(RenderLines({{"not run", reason}}));
     return false;
   }
-  return HasSomethingToCheck(trial, domain);
+  return true;
+}
+
+// The domain of the few cases that a subject's own save gets on many ranks, if it gets any.
+std::optional<Domain> CrowdedDomain(const Session& session, const Domain& domain) {
+  const Subject& subject = domain.subject();
+  const auto saves_own = domain.property().saves_own;
+  const bool has_cheap_ranks = session.backend().device == "cpu" &&
+                               session.backend().ranks != "fake" && !session.request().cluster;
+  if (!session.request().worlds.empty() || !has_cheap_ranks || subject.compiled ||
+      subject.has_weights || saves_own == nullptr || !saves_own(subject))
+    return std::nullopt;
+  return domain.Crowded();
+}
+
+// Whether the subject's `properties` name it. Fake ranks are reported once for all that they skip.
+bool Lists(const Session& session, const Subject& subject, const Property& property) {
+  return Contains(subject.properties.value_or(Names()), property.name) &&
+         (property.basic || session.request().ranks != "fake");
+}
+
+std::string NeedsOf(const Property& property) {
+  return property.needs.empty() ? "a subject that lists it" : property.needs;
+}
+
+void AddUnmet(Job& job, const Property& property, const std::string& whose) {
+  job.unmet.push_back(fmt::format("{}{} was asked for and compared no case: it needs {}",
+                                  property.name, whose, NeedsOf(property)));
 }
 
 // Checks a file's subjects. Returns how long that took.
@@ -95,22 +122,30 @@ Seconds RunTarget(Session& session, const Target& target,
     for (const Property* property : properties) jobs_left += property->AppliesTo(subject) ? 1 : 0;
   }
   for (const Property* property : jobs_left == 0 ? properties : std::vector<const Property*>()) {
-    const std::string needs = property->needs.empty() ? "a subject that lists it" : property->needs;
     session.terminal().Print(
-        RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name, needs,
-                                             target.file.string())}}));
+        RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name,
+                                             NeedsOf(*property), target.file.string())}}));
   }
   for (const Subject& subject : open.subjects) {
     Trial trial(*open.pool, subject, session.tolerances());
     for (const Property* property : properties) {
-      if (!property->AppliesTo(subject)) continue;
+      const bool listed = Lists(session, subject, *property);
+      if (!property->AppliesTo(subject)) {
+        if (listed) AddUnmet(session.job(), *property, " of " + subject.name);
+        continue;
+      }
       const SearchBudget budget =
           BudgetFor(session, target, subject, (time - Since(start)) / jobs_left--);
       const Domain domain(subject, *property, session.worlds(), asked);
-      if (!asked && !RunsByDefault(session, trial, domain)) continue;
+      if (!asked && !RunsByDefault(session, domain)) continue;
+      const bool suits = HasSomethingToCheck(trial, domain);
+      if (!asked && !listed && !suits) continue;
+      const std::optional<Domain> crowded = CrowdedDomain(session, domain);
       const auto explore = [&](Search& search) {
-        ReplaySavedFailures(saved, session, domain, search);
-        search.Explore(domain, SeedFor(session.request(), subject, *property), budget);
+        session.job().results.back().asked = listed || (asked && suits);
+        ReplaySavedFailures(saved, session, crowded ? *crowded : domain, search);
+        search.Explore(domain, SeedFor(session.request(), subject, *property), budget, nullptr,
+                       crowded ? &*crowded : nullptr);
       };
       if (!session.Check(subject, trial, property->name, explore)) break;
     }
@@ -129,6 +164,17 @@ void RunSubjects(const Request& request, Terminal& terminal, Job& job) {
   for (size_t i = 0; i < targets.size(); ++i) {
     const Seconds time = request.time_seconds ? time_left / (targets.size() - i) : kNamedTargetTime;
     time_left -= RunTarget(session, targets[i], properties, saved, time);
+  }
+  for (const Property* property : request.properties) {
+    const auto met = [&](const PropertyResult& result) {
+      // A result that was asked for answers for itself, and a broken subject for all that follow.
+      return !result.broken.empty() ||
+             (result.property == property->name && (result.asked || result.tally.compared > 0));
+    };
+    const auto left = [&](const auto& check) { return check.second == property->name; };
+    if (std::ranges::none_of(job.results, met) &&
+        std::ranges::none_of(job.left_to_other_shards, left))
+      AddUnmet(job, *property, "");
   }
   session.Finish();
 }

@@ -125,6 +125,8 @@ SuiteFailure ReadExpectedFailure(const SuiteTable& table) {
   table.ReadText("property", failure.property, PropertyName);
   table.ReadText("kind", failure.kind, OneOf("kind", KindNames()));
   table.ReadText("code", failure.code, OneOf("code", CodeNames()));
+  table.ReadTexts("keys", failure.keys);
+  failure.params = table.ValueLists("params");
   failure.when = ReadList(table, "when", ParseCondition);
   return failure;
 }
@@ -165,9 +167,9 @@ Suite ReadSuite(const fs::path& path) {
     throw BadInput(path.string() +
                    ":1: there is no check; add [[check]] with subjects = [\"...\"]");
   }
-  for (const SuiteTable& table :
-       top.Tables("expected_failure",
-                  {"subject", "property", "kind", "code", "check", "reason", "when"})) {
+  for (const SuiteTable& table : top.Tables(
+           "expected_failure",
+           {"subject", "property", "kind", "code", "keys", "params", "check", "reason", "when"})) {
     suite.expected_failures.push_back(ReadExpectedFailure(table));
   }
   return suite;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include "harness/core/base/errors.h"
 #include "harness/core/base/text.h"
@@ -118,6 +119,20 @@ std::vector<int64_t> SuiteTable::Integers(const char* key, int64_t low, int64_t 
   for (const toml::node& node : List(key, "[1, 2]"))
     values.push_back(Integer(key, node, low, high));
   return values;
+}
+
+Json SuiteTable::ValueLists(const char* key) const {
+  if (!Has(key)) return Json::object();
+  const toml::node& node = *table_.get(key);
+  if (!node.is_table())
+    Refuse(node, fmt::format("'{0}' takes a table: {0} = {{ rows = [1, 2] }}", key));
+  std::ostringstream text;
+  text << toml::json_formatter(node);
+  Json lists = Json::parse(text.str());
+  for (Json& values : lists) {
+    if (!values.is_array()) values = Json::array({values});
+  }
+  return lists;
 }
 
 std::vector<SuiteTable> SuiteTable::Tables(const char* key, const Names& keys) const {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "harness/core/base/files.h"
+#include "harness/core/base/json.h"
 #include "harness/protocol/names.h"
 
 namespace shardcheck {
@@ -34,6 +35,8 @@ class SuiteTable {
   // From `low` to `high`.
   std::optional<int64_t> Integer(const char* key, int64_t low, int64_t high) const;
   std::vector<int64_t> Integers(const char* key, int64_t low, int64_t high) const;
+  // A table of values or lists of them, as an object of lists.
+  Json ValueLists(const char* key) const;
   std::vector<SuiteTable> Tables(const char* key, const Names& keys) const;
 
  private:

@@ -55,6 +55,17 @@ Tolerances Assessment::TolerancesOf(const Check& check, const Evidence& expected
   return tolerances;
 }
 
+bool Assessment::OnlyMovesValues() const {
+  for (const Check& check : attempt_.plan.checks) {
+    if (check.expected.stage != kReferenceStage) continue;
+    for (const auto& [key, tolerance] : TolerancesOf(check, attempt_.reference())) {
+      const Holding* live = setting_.model.live.Find(key);
+      if (!tolerance.exact() && (live == nullptr || live->role != Role::kTransient)) return false;
+    }
+  }
+  return true;
+}
+
 bool Assessment::MakeChecks() {
   const Plan& plan = attempt_.plan;
   std::set<std::string> narrowed;
@@ -86,6 +97,7 @@ bool Assessment::JudgeStage() {
   Evidence& world = attempt_.stages.back();
   for (const char* name : {kFilledReport, kShardedReport})
     attempt_.verdict.notes.merge(AllowNarrowedBuffers(name, setting_.model.live, world, narrowed_));
+  AllowWiderBuffers(setting_.model.live, world);
   const bool finished = world.end == Evidence::End::kFinished;
   if ((finished || !plan.ending_first) && !MakeChecks()) return false;
   if (!finished) {

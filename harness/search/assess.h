@@ -11,6 +11,9 @@ class Assessment {
   Assessment(const Setting& setting, const std::vector<ToleranceRule>& rules,
              const fs::path& folder, Attempt& attempt);
 
+  // Whether one device's results must be met bit for bit. Requires that it has run.
+  bool OnlyMovesValues() const;
+
   // Judges the stage that ran last, which is not one device's. Returns whether it finished and
   // agrees.
   bool JudgeStage();

@@ -13,8 +13,9 @@ struct Attribution {
 };
 
 // Runs the failed case again with a control: a plain model of the same tree, under the same
-// wrappers, through the PyTorch route that the case took. The fault is PyTorch's only if the
-// control fails in the same way on the same keys.
+// wrappers, through the PyTorch route that the case took, on what a hook really passed to it. The
+// fault is PyTorch's only if it arose inside that call, and the control fails in the same way on
+// the same keys.
 Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt);
 
 struct KnownMatch {
@@ -24,8 +25,10 @@ struct KnownMatch {
 };
 
 // The known bug that the failed case shows. A symptom alone is not enough, since a user's own bug
-// can look the same: the control must show it too.
+// can look the same: the control must show it too. `fixed` selects the bugs that this torch should
+// no longer have.
 std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug>& bugs,
-                                        const Case& test_case, const Attempt& attempt);
+                                        const Case& test_case, const Attempt& attempt,
+                                        bool fixed = false);
 
 }  // namespace shardcheck

@@ -51,8 +51,19 @@ Case Domain::Normalized(Case test_case) const {
 
 void Domain::Pin(const Case& test_case, int world) {
   pinned_ = test_case;
-  pinned_->world = world;
+  drawn_world_ = world;
   axes_.clear();
+  std::erase_if(options_, [](const Option& option) { return option.name == kMagnitudes.name; });
+}
+
+Domain Domain::Crowded() const {
+  SHARDCHECK_ASSERT(worlds_.back() < kCrowdedWorld);
+  std::vector<int> worlds = worlds_;
+  worlds.push_back(kCrowdedWorld);
+  Domain crowded(subject_, property_, worlds);
+  crowded.strict_ = strict_;
+  crowded.drawn_world_ = kCrowdedWorld;
+  return crowded;
 }
 
 Point Domain::PointOf(const Case& test_case) const {

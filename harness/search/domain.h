@@ -19,6 +19,9 @@ struct Axis {
   bool sparse = false;
 };
 
+// From this many ranks on, their names no longer sort as their numbers do.
+inline constexpr int kCrowdedWorld = 12;
+
 // An index into each axis's space.
 using Point = std::vector<int64_t>;
 
@@ -53,6 +56,11 @@ class Domain {
   void Pin(const Case& test_case, int world);
   const std::optional<Case>& pinned() const { return pinned_; }
 
+  // The same with kCrowdedWorld as one more size, at which all cases are drawn.
+  Domain Crowded() const;
+  // The size at which all cases are drawn, or 0.
+  int drawn_world() const { return drawn_world_; }
+
   // Requires a case of this domain.
   Point PointOf(const Case& test_case) const;
   // Nothing if the property resizes and the point gives checkpoint and model the same build.
@@ -68,6 +76,7 @@ class Domain {
   Names wrappers_;
   std::vector<Axis> axes_;
   std::optional<Case> pinned_;
+  int drawn_world_ = 0;
 };
 
 // The root wrapped in `shard`'s recipes, and nothing else.

@@ -66,7 +66,7 @@ Case DrawSettings(const Domain& domain) {
   // One rank splits nothing, so it gets a second chance to be something else.
   test_case.world = AnyOf(domain.worlds());
   if (test_case.world == 1 && OneIn(2)) test_case.world = AnyOf(domain.worlds());
-  if (domain.pinned()) test_case.world = domain.pinned()->world;
+  if (domain.drawn_world() > 0) test_case.world = domain.drawn_world();
   test_case.meta = AnyOf(domain.subject().inits) == "meta";
   test_case.shard = AnyOf(domain.subject().shards);
   if (domain.sparse()) LeanLikeAHunt(domain, test_case);

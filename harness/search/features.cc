@@ -27,7 +27,21 @@ void AddStackFeatures(const Stacks& stacks, Features& features) {
   }
 }
 
+void AddRouteFeatures(const SeenRoute& route, Features& features) {
+  features.insert({"route=" + route.name, route.strict ? "strict" : "lenient"});
+  if (IsFullRoute(route.name)) features.insert("full_state_dict");
+}
+
 }  // namespace
+
+const HookTrace* CallAtFault(const Attempt& attempt) {
+  const std::string& step = attempt.verdict.finding.step;
+  for (const RankRecord& record : attempt.sharded().ranks) {
+    const auto trace = record.hooks.find(step);
+    if (trace != record.hooks.end()) return &trace->second;
+  }
+  return nullptr;
+}
 
 Habits ObserveHabits(const Attempt& attempt) {
   Habits habits;
@@ -37,7 +51,10 @@ Habits ObserveHabits(const Attempt& attempt) {
         habits.stacks = DecodeStacks(report->facts().at("stacks"));
       }
     }
-    if (!habits.route) habits.route = record.seen_route;
+    for (const char* step : {"load", "save"}) {
+      const auto trace = record.hooks.find(step);
+      if (trace != record.hooks.end() && !habits.route) habits.route = trace->second.route;
+    }
   }
   return habits;
 }
@@ -53,15 +70,14 @@ Features PredictFeatures(const Case& test_case, const Inventory& model, const Ha
   for (const auto& chosen : test_case.options) features.insert(chosen.first);
   SeenRoute route = {test_case.route, test_case.strict};
   if (test_case.route == kOwn) route = habits.route.value_or(route);
-  features.insert("route=" + route.name);
-  features.insert(route.strict ? "strict" : "lenient");
+  AddRouteFeatures(route, features);
   features.insert(test_case.meta ? "meta" : "eager");
   features.insert(std::max(test_case.world, saving.world) > 1 ? "several_ranks" : "one_rank");
-  if (IsFullRoute(route.name)) features.insert("full_state_dict");
   if (model.RenamesKeys()) features.insert("renamed_keys");
   if (model.has_ties) features.insert("tied");
   if (model.has_shared_module) features.insert("shared_module");
   if (!model.ObjectKeys().empty()) features.insert("extra_state");
+  if (model.state.facts().value("dataclass", false)) features.insert("dataclass_state");
   for (const Holding& holding : model.live.holdings()) {
     if (holding.role == Role::kBuffer) features.insert("buffer");
     if (holding.role == Role::kTransient) features.insert("non_persistent_buffer");
@@ -76,7 +92,18 @@ Features ObserveFeatures(const Case& test_case, const Inventory& model, const At
   if (attempt.spread.uneven) features.insert("uneven");
   if (attempt.spread.empty_shard) features.insert("empty_shard");
   if (attempt.spread.strided) features.insert("strided");
+  if (attempt.spread.lone_strided) features.insert("lone_strided");
   if (attempt.spread.partial) features.insert("partial");
+  const HookTrace* call = CallAtFault(attempt);
+  if (call == nullptr) return features;
+  // What counts is what the subject's hook gave PyTorch.
+  std::erase_if(features, [](const std::string& word) {
+    return word.starts_with("route=") ||
+           Contains({"strict", "lenient", "full_state_dict", "values=strided"}, word);
+  });
+  AddRouteFeatures(call->route, features);
+  if (test_case.route == kOwn) features.insert("route=own");
+  if (call->PassedStrided()) features.insert("values=strided");
   return features;
 }
 
@@ -112,6 +139,8 @@ void RequireFeature(const std::string& word) {
                              "uneven",
                              "empty_shard",
                              "strided",
+                             "lone_strided",
+                             "dataclass_state",
                              "partial",
                              "full_state_dict",
                              "route=own",

@@ -19,6 +19,9 @@ struct Habits {
 
 Habits ObserveHabits(const Attempt& attempt);
 
+// The first rank's trace of a hook that called PyTorch in the step that failed. May be null.
+const HookTrace* CallAtFault(const Attempt& attempt);
+
 // The features that can be told before the case runs.
 Features PredictFeatures(const Case& test_case, const Inventory& model, const Habits& habits);
 

@@ -10,11 +10,29 @@ constexpr int kTriesWhenFlaky = 8;
 // Repeats that a failure must survive to count as steady, when each needs a new world.
 constexpr int kFreshRepeats = 3;
 
+// A change to a case, made too in those before it that were alike: a cache may go by their shapes.
+Case WithEarlierCases(Case changed, const Case& from) {
+  for (Case& earlier : changed.after) {
+    const auto follow = [&](auto... fields) {
+      if (std::tie(earlier.*fields...) == std::tie(from.*fields...))
+        std::tie(earlier.*fields...) = std::tie(changed.*fields...);
+    };
+    follow(&Case::world);
+    follow(&Case::model, &Case::saved, &Case::shard, &Case::stacks);
+    follow(&Case::property, &Case::route, &Case::options);
+  }
+  return changed;
+}
+
 }  // namespace
 
-Investigation::Investigation(Trial& trial, const Domain& domain, const std::vector<KnownBug>& known,
+Investigation::Investigation(Trial& trial, const Domain& domain, const Foreknowledge& foreknowledge,
                              const Progress& progress, Failure& failure)
-    : trial_(trial), domain_(domain), known_(known), progress_(progress), failure_(failure) {}
+    : trial_(trial),
+      domain_(domain),
+      foreknowledge_(foreknowledge),
+      progress_(progress),
+      failure_(failure) {}
 
 Attempt Investigation::Run(const Case& test_case, bool fresh) {
   return trial_.Run(test_case, {.fresh = fresh, .golden = failure_.golden.get()});
@@ -24,7 +42,9 @@ bool Investigation::ShowsSameFault(const Case& test_case, const Attempt& attempt
   // Shrinking must not slide from a user's bug into a known one that looks the same.
   return attempt.verdict.found() &&
          attempt.verdict.finding.Signature() == failure_.finding().Signature() &&
-         !MatchKnownBug(trial_, known_, test_case, attempt);
+         foreknowledge_.Covering(test_case, attempt.verdict.finding) ==
+             foreknowledge_.Covering(failure_.smallest, failure_.finding()) &&
+         !MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
 }
 
 bool Investigation::Confirm() {
@@ -33,7 +53,8 @@ bool Investigation::Confirm() {
   bool passed = false;
   for (int i = 0; i < kTriesWhenFlaky; ++i) {
     Attempt attempt = Run(failure_.smallest, true);
-    if (attempt.verdict.found() && !MatchKnownBug(trial_, known_, failure_.smallest, attempt)) {
+    if (attempt.verdict.found() &&
+        !MatchKnownBug(trial_, foreknowledge_.known, failure_.smallest, attempt)) {
       failure_.attempt = std::move(attempt);
       failure_.flaky |= passed;
       return true;
@@ -45,10 +66,48 @@ bool Investigation::Confirm() {
   return failure_.flaky;
 }
 
+bool Investigation::Adopts(const Case& candidate) {
+  Attempt attempt = Run(candidate, false);
+  if (!ShowsSameFault(candidate, attempt)) return false;
+  failure_.smallest = candidate;
+  failure_.attempt = std::move(attempt);
+  return true;
+}
+
+bool Investigation::Recall(std::vector<Case> history, const ShrinkBudget& budget) {
+  progress_("replaying earlier cases");
+  const Case alone = failure_.smallest;
+  const auto fails_after = [&](const std::vector<Case>& earlier) {
+    Case candidate = alone;
+    candidate.after = earlier;
+    return !earlier.empty() && Adopts(candidate);
+  };
+  // The simplest history, and one that shrinks together with the case.
+  Case twin = alone;
+  twin.data_seed = alone.data_seed == 1 ? 2 : 1;
+  if (fails_after({twin})) return true;
+  if (!fails_after(history)) return false;
+  const Clock::time_point start = Clock::now();
+  for (auto run = (std::ssize(history) + 1) / 2; run > 0; run = run == 1 ? 0 : (run + 1) / 2) {
+    for (int64_t at = 0; at < std::ssize(history) && Since(start) < budget.duration_max;) {
+      std::vector<Case> fewer = history;
+      fewer.erase(fewer.begin() + at, fewer.begin() + std::min(at + run, std::ssize(fewer)));
+      if (fails_after(fewer)) {
+        history = std::move(fewer);
+      } else {
+        at += run;
+      }
+    }
+  }
+  return true;
+}
+
 void Investigation::ShrinkOnce(const ShrinkBudget& budget, bool fresh) {
   const Case start = failure_.smallest;
   const Names units = trial_.Inventoried(start.model)->shardable;
-  failure_.minimal = Shrink(domain_, units, start, budget, [&](const Case& candidate) {
+  failure_.minimal = Shrink(domain_, units, start, budget, [&](Case candidate) {
+    candidate.after = failure_.smallest.after;
+    candidate = WithEarlierCases(candidate, failure_.smallest);
     progress_(fmt::format("shrinking from world={} {}", failure_.smallest.world,
                           DescribeBuilds(failure_.smallest)));
     for (int i = 0; i < (failure_.flaky ? kTriesWhenFlaky : 1); ++i) {
@@ -102,6 +161,13 @@ void Investigation::Diagnose() {
   const Attribution found = Attribute(trial_, test_case, failure_.attempt);
   failure_.blame = found.blame;
   failure_.control = found.control;
+  if (const auto match =
+          MatchKnownBug(trial_, foreknowledge_.known, test_case, failure_.attempt, true))
+    failure_.cause = DescribeReturn(*match->bug);
+  if (!test_case.after.empty()) {
+    failure_.cause =
+        "it passes in new processes, so an earlier case leaves something behind, such as a cache";
+  }
   if (failure_.kind() == Kind::kValues && test_case.model.dtype != test_case.saved.dtype &&
       failure_.golden == nullptr && trial_.Run(test_case, {.cast_first = true}).verdict.agrees()) {
     failure_.cause = fmt::format(
@@ -118,7 +184,8 @@ void Investigation::Explain(Seconds duration_max) {
   progress_("finding what makes it pass");
   const Clock::time_point start = Clock::now();
   failure_.passes_with = FindPassingVariants(domain_, failure_.smallest, [&](const Case& variant) {
-    return Since(start) < duration_max && Run(variant, false).verdict.agrees();
+    return Since(start) < duration_max &&
+           Run(WithEarlierCases(variant, failure_.smallest), false).verdict.agrees();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include "harness/core/base/embedded.h"
+#include "harness/core/base/version.h"
 #include "harness/judge/wording.h"
 #include "harness/search/toml_document.h"
 
@@ -66,12 +67,12 @@ Symptom ParseSymptom(const toml::table& table) {
 }
 
 KnownBug ParseBug(const toml::table& table) {
-  RequireFields(table, {"id", "title", "link", "releases", "symptom"});
-  KnownBug bug{TextField(table, "id", true),
-               TextField(table, "title", true),
-               TextField(table, "link", false),
-               TextField(table, "releases", false),
-               {}};
+  RequireFields(table, {"id", "title", "link", "releases", "fixed_in", "symptom"});
+  KnownBug bug{TextField(table, "id", true), TextField(table, "title", true),
+               TextField(table, "link", false), TextField(table, "releases", false),
+               TextField(table, "fixed_in", false)};
+  if (table.contains("fixed_in") && !ParseVersion(bug.fixed_in))
+    throw BadInput(fmt::format("'{}' has a fixed_in that is no version, as \"2.6.0\" is", bug.id));
   for (const toml::table* symptom : TablesAt(table, "symptom"))
     bug.symptoms.push_back(ParseSymptom(*symptom));
   if (bug.symptoms.empty()) throw BadInput(fmt::format("'{}' has no [[bug.symptom]]", bug.id));
@@ -97,6 +98,19 @@ bool Symptom::Matches(const Finding& finding, const Features& case_features) con
          (empty_collective.empty() || HasEmptyCollective(finding, empty_collective)) &&
          HasAll(case_features, features) &&
          (message.empty() || Explain(finding).message.find(message) != std::string::npos);
+}
+
+void MarkFixed(std::vector<KnownBug>& bugs, std::string_view torch_version) {
+  const std::optional<PackageVersion> torch = ParseVersion(torch_version);
+  for (KnownBug& bug : bugs) {
+    const std::optional<PackageVersion> fix = ParseVersion(bug.fixed_in);
+    bug.fixed = torch && fix && std::is_gteq(CompareAge(*torch, *fix));
+  }
+}
+
+std::string DescribeReturn(const KnownBug& bug) {
+  return fmt::format("the known bug {} has returned, though torch {} fixed it: {}", bug.id,
+                     bug.fixed_in, bug.title);
 }
 
 std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& name) {

@@ -28,10 +28,20 @@ struct KnownBug {
   std::string id;
   std::string title;
   std::string link;
-  // For readers. Nothing is decided by a version.
+  // For readers.
   std::string releases;
+  // The first release without it, or empty.
+  std::string fixed_in;
   std::vector<Symptom> symptoms;
+  // Whether the torch under test is that one or later. The bug then mutes nothing.
+  bool fixed = false;
 };
+
+// Sets `fixed` in each of `bugs`.
+void MarkFixed(std::vector<KnownBug>& bugs, std::string_view torch_version);
+
+// The cause of a finding that shows a fixed bug.
+std::string DescribeReturn(const KnownBug& bug);
 
 // `name` is the file's, for errors. Throws BadInput.
 std::vector<KnownBug> ParseKnownBugs(std::string_view toml, const std::string& name);

@@ -19,10 +19,11 @@ void RunTurns(Trial& trial, Strategy& strategy) {
 std::optional<Failure> Account(Strategy& strategy, const Turn& turn, Attempt attempt) {
   const Verdict& verdict = attempt.verdict;
   if (verdict.outcome == Verdict::Outcome::kNotRun) ++turn.result.not_run[verdict.reason];
-  if (verdict.compared())
+  const Lesson lesson = strategy.Observe(turn, attempt);
+  if (verdict.compared() && lesson != Lesson::kVoid)
     turn.result.tally.Count(attempt.sharded().ranks.empty() ? 0 : turn.test_case.world,
                             attempt.spread);
-  if (!strategy.Observe(turn, attempt)) return std::nullopt;
+  if (lesson != Lesson::kNewFailure) return std::nullopt;
   return Failure{turn.test_case, turn.test_case, std::move(attempt), turn.golden};
 }
 

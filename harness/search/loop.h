@@ -15,6 +15,13 @@ struct Turn {
   std::shared_ptr<const Golden> golden;
 };
 
+// What a strategy makes of a turn.
+enum class Lesson : uint8_t {
+  kNothingNew,
+  kNewFailure,  // No earlier one explains it.
+  kVoid,        // It ran, and does not count as compared.
+};
+
 // A way to search: which cases to run, and what to make of their failures.
 class Strategy {
  public:
@@ -22,8 +29,8 @@ class Strategy {
 
   // Nothing once the search is over.
   virtual std::optional<Turn> Next() = 0;
-  // Learns from a turn, run or not. Returns whether it is a failure that no earlier one explains.
-  virtual bool Observe(const Turn& turn, const Attempt& attempt) = 0;
+  // Learns from a turn, run or not.
+  virtual Lesson Observe(const Turn& turn, const Attempt& attempt) = 0;
   virtual void Investigate(Failure failure) = 0;
 };
 

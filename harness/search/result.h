@@ -92,6 +92,8 @@ struct PropertyResult {
   std::set<std::string> notes;
   double tolerance_used = 0;
   double seconds = 0;
+  // Whether the user named the property, so that comparing no case is a gap.
+  bool asked = false;
   // By step and world size.
   std::map<std::pair<std::string, size_t>, MemoryPeak> peaks;
 };

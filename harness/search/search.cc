@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
+#include "harness/judge/wording.h"
 #include "harness/search/draw.h"
 
 namespace shardcheck {
@@ -14,6 +16,7 @@ using Outcome = Verdict::Outcome;
 constexpr int kBarrenDrawsMax = 500;
 constexpr size_t kSetbacksMax = 8;
 constexpr size_t kNotesMax = 12;
+constexpr int kCrowdedCasesMax = 4;
 // What this many hits have in common is taken for the finding's cause, and avoided.
 constexpr int kHitsBeforeSteering = 6;
 
@@ -29,6 +32,34 @@ uint64_t SeedOfDraw(const Domain& domain, uint64_t seed, int64_t draw) {
   return seed;
 }
 
+// Whether a rank with a number of two digits gets rows of some parameter.
+bool FillsLateRanks(const Inventory& model) {
+  return std::ranges::any_of(model.Parameters(), [](const Holding* parameter) {
+    const int64_t rows = parameter->shape.empty() ? 0 : parameter->shape[0];
+    return (rows + kCrowdedWorld - 1) / kCrowdedWorld * 10 < rows;
+  });
+}
+
+// Those of `history` that ran before the failed case, on ranks that it used.
+std::vector<Case> CasesBefore(const Case& failed, const std::deque<Case>& history) {
+  const std::set<int> worlds = {failed.world, SavingCase(failed).world};
+  std::vector<Case> before;
+  std::ranges::copy_if(history, std::back_inserter(before), [&](const Case& one) {
+    return one != failed && (worlds.contains(one.world) || worlds.contains(SavingCase(one).world));
+  });
+  return before;
+}
+
+// Nobody asked for a crowded world, so a model need not fit one.
+std::optional<std::string> WhyNoCrowd(const Verdict& verdict) {
+  const Finding& finding = verdict.finding;
+  if (verdict.outcome == Outcome::kInconclusive) return verdict.reason;
+  if (verdict.found() && finding.CutsCaseShort() &&
+      (finding.step == "shard" || finding.step == "build"))
+    return Explain(finding).message;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
@@ -39,9 +70,9 @@ Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
   return DrawOptions(domain, test_case, MixSeed(seed, "options"));
 }
 
-Search::Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
+Search::Search(Trial& trial, const Foreknowledge& foreknowledge, const Progress& progress,
                PropertyResult& result)
-    : trial_(trial), known_(known), progress_(progress), result_(result) {}
+    : trial_(trial), foreknowledge_(foreknowledge), progress_(progress), result_(result) {}
 
 bool Search::ShouldStop() const {
   return hopeless_ || result_.broken.size() >= kSetbacksMax ||
@@ -49,18 +80,44 @@ bool Search::ShouldStop() const {
 }
 
 void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& budget,
-                     const std::shared_ptr<const Golden>& golden) {
-  exploration_ = {&domain, seed, budget, golden};
+                     const std::shared_ptr<const Golden>& golden, const Domain* crowded) {
+  const int few = std::min(std::clamp(budget.cases / 5, 1, kCrowdedCasesMax), budget.cases - 1);
+  exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
   RunTurns(trial_, *this);
+}
+
+Case Search::DrawCrowdedCase(uint64_t seed) {
+  constexpr int kRedrawsMax = 32;
+  std::pair<int, Case> best = {-1, {}};
+  for (int i = 0; i < kRedrawsMax && best.first < 3; ++i, seed = MixSeed(seed, "again")) {
+    Case drawn = DrawWholeCase(trial_, *exploration_.crowded, seed);
+    const auto model = trial_.Inventoried(drawn.model);
+    if (model == nullptr || model->IsLarge()) continue;
+    const int merit =
+        (SavingCase(drawn).world == kCrowdedWorld ? 2 : 0) + (FillsLateRanks(*model) ? 1 : 0);
+    if (merit > best.first) best = {merit, std::move(drawn)};
+  }
+  return best.second;
 }
 
 std::optional<Turn> Search::Next() {
   Exploration& now = exploration_;
+  if (now.barren >= kBarrenDrawsMax || ShouldStop()) return std::nullopt;
+  if (!result_.failures.empty()) now.crowded_left = 0;
   const bool late = now.budget.duration && now.spent > *now.budget.duration && now.cases_run > 0;
-  if (late || now.cases_run >= now.budget.cases || now.barren >= kBarrenDrawsMax || ShouldStop())
-    return std::nullopt;
   progress_(fmt::format("case {}", result_.tally.compared + 1));
   now.turn_began = Clock::now();
+  now.in_crowd =
+      now.crowded_left > 0 && (late || now.cases_run + now.crowded_left >= now.budget.cases);
+  if (now.in_crowd) {
+    now.crowded_left = late ? 0 : now.crowded_left - 1;
+    const Case test_case = DrawCrowdedCase(MixSeed(now.seed, std::to_string(now.draws++)));
+    if (!test_case.property.empty())
+      return Turn{test_case, result_, ReasonToSteer(test_case), always_fresh_};
+    now.crowded_left = 0;
+    return Next();
+  }
+  if (late || now.cases_run >= now.budget.cases) return std::nullopt;
   const Case test_case =
       DrawWholeCase(trial_, *now.domain, SeedOfDraw(*now.domain, now.seed, now.draws++));
   return Turn{test_case, result_, ReasonToSteer(test_case), always_fresh_, now.golden};
@@ -68,6 +125,7 @@ std::optional<Turn> Search::Next() {
 
 void Search::Replay(const Domain& domain, const Case& test_case, int tries,
                     const std::shared_ptr<const Golden>& golden) {
+  exploration_.in_crowd = false;
   Attempt attempt;
   for (int i = 0; i < tries; ++i) {
     attempt = trial_.Run(test_case, {.fresh = true, .golden = golden.get()});
@@ -78,7 +136,7 @@ void Search::Replay(const Domain& domain, const Case& test_case, int tries,
                   std::move(attempt))) {
     failure->flaky = tries > 1;
     Failure& kept = result_.failures.emplace_back(std::move(*failure));
-    Investigation(trial_, domain, known_, progress_, kept).Diagnose();
+    Investigation(trial_, domain, foreknowledge_, progress_, kept).Diagnose();
   }
 }
 
@@ -111,8 +169,16 @@ void Search::RecordSetback(const Case& test_case, const Attempt& attempt) {
                attempt.sharded().end == Evidence::End::kTimeout;
 }
 
-bool Search::Observe(const Turn& turn, const Attempt& attempt) {
+Lesson Search::Observe(const Turn& turn, const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
+  Exploration& now = exploration_;
+  if (const auto why = now.in_crowd ? WhyNoCrowd(verdict) : std::nullopt) {
+    if (++result_.not_run[fmt::format("the model does not run on {} ranks", kCrowdedWorld)] == 1) {
+      result_.notes.insert(fmt::format("a case did not run on {} ranks: {}", kCrowdedWorld,
+                                       Split(*why, '\n').front()));
+    }
+    return Lesson::kVoid;
+  }
   for (const std::string& note : verdict.notes) {
     if (result_.notes.size() < kNotesMax) result_.notes.insert(note);
   }
@@ -125,23 +191,26 @@ bool Search::Observe(const Turn& turn, const Attempt& attempt) {
       if (memory.peak() >= most.memory.peak()) most = {turn.test_case, memory};
     }
   }
-  const bool is_new = verdict.found() && RecordFailure(turn, attempt);
-  exploration_.barren = ran ? 0 : exploration_.barren + 1;
-  exploration_.cases_run += ran ? 1 : 0;
-  exploration_.spent += Since(exploration_.turn_began);
-  return is_new;
+  const Lesson lesson = verdict.found() ? RecordFailure(turn, attempt) : Lesson::kNothingNew;
+  const bool made_up_for = lesson == Lesson::kVoid && ++now.cut_short <= now.budget.cases;
+  now.barren = ran ? 0 : now.barren + 1;
+  now.cases_run += ran && !made_up_for ? 1 : 0;
+  now.spent += Since(now.turn_began);
+  return lesson;
 }
 
-bool Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
+Lesson Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
   const Case& test_case = turn.test_case;
   const Verdict& verdict = attempt.verdict;
   habits_ = ObserveHabits(attempt);
   const std::string signature = verdict.finding.Signature();
   const bool cuts_short = verdict.finding.CutsCaseShort();
-  const std::optional<KnownMatch> match = MatchKnownBug(trial_, known_, test_case, attempt);
+  const std::optional<KnownMatch> match =
+      MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
   if (cuts_short && match) {
     // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
     // be seen in a case that this one ends, but can beside a silent one: those cases go on.
+    ++result_.not_run["cut short by the known bug " + match->bug->id];
     const std::string reason = "steered round the known bug " + match->bug->id;
     const Features predicted =
         PredictFeatures(test_case, *trial_.Inventoried(test_case.model), habits_);
@@ -149,16 +218,19 @@ bool Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
       hazards_[fmt::format("{} {}", reason, fmt::join(match->symptom->features, " "))] = {
           match->symptom->features, kHitsBeforeSteering, reason};
     }
-  } else if (cuts_short && !attempt.sharded().survived) {
+  } else if (cuts_short && !attempt.sharded().survived &&
+             foreknowledge_.Covering(test_case, verdict.finding).empty()) {
+    // Steering round an expected failure would hide those beside it, with nobody told.
     NoteHazard(signature, test_case, "steered round a finding");
   }
+  const Lesson if_seen = cuts_short && match ? Lesson::kVoid : Lesson::kNothingNew;
   for (Failure& seen : match ? result_.known : result_.failures) {
     if (match ? seen.known->id == match->bug->id : IsLike(seen, test_case, verdict.finding)) {
       ++seen.hits;
-      return false;
+      return if_seen;
     }
   }
-  if (!match) return true;
+  if (!match) return Lesson::kNewFailure;
   result_.known.push_back({.drawn = test_case,
                            .smallest = test_case,
                            .attempt = attempt,
@@ -166,16 +238,18 @@ bool Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
                            .blame = Blame::kPyTorch,
                            .control = match->control,
                            .known = *match->bug});
-  return false;
+  return if_seen;
 }
 
 void Search::Investigate(Failure failure) {
   const ShrinkBudget& budget = exploration_.budget.shrink;
   Failure& kept = result_.failures.emplace_back(std::move(failure));
-  Investigation investigation(trial_, *exploration_.domain, known_, progress_, kept);
+  const Domain& domain = exploration_.in_crowd ? *exploration_.crowded : *exploration_.domain;
+  Investigation investigation(trial_, domain, foreknowledge_, progress_, kept);
+  const std::vector<Case> history = CasesBefore(kept.drawn, trial_.history());
   bool confirmed = false;
   try {
-    confirmed = investigation.Confirm();
+    confirmed = investigation.Confirm() || investigation.Recall(history, budget);
   } catch (const Unavailable&) {
     // Whatever took the ranks away may be what made them fail.
     result_.failures.pop_back();
@@ -183,8 +257,8 @@ void Search::Investigate(Failure failure) {
   }
   if (!confirmed) {
     result_.notes.insert(fmt::format(
-        "a case failed ({}) after others had run in the same processes, and passes in new ones; "
-        "every later case got new processes",
+        "a case failed ({}) after others had run in the same processes, and passes in new ones, "
+        "also after this subject's earlier cases; every later case got new processes",
         Headline(kept.kind())));
     always_fresh_ = true;
     hazards_.erase(kept.finding().Signature());
@@ -200,6 +274,8 @@ void Search::Investigate(Failure failure) {
 
 bool Search::IsLike(const Failure& seen, const Case& test_case, const Finding& finding) {
   return seen.finding().Signature() == finding.Signature() &&
+         foreknowledge_.Covering(seen.smallest, seen.finding()) ==
+             foreknowledge_.Covering(test_case, finding) &&
          HasAll(PredictFeatures(test_case, *trial_.Inventoried(test_case.model), {}),
                 NeededNestings(seen.smallest));
 }

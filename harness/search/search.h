@@ -20,13 +20,15 @@ struct SearchBudget {
 class Search : private Strategy {
  public:
   // All arguments must outlive the search.
-  Search(Trial& trial, const std::vector<KnownBug>& known, const Progress& progress,
+  Search(Trial& trial, const Foreknowledge& foreknowledge, const Progress& progress,
          PropertyResult& result);
 
   // Draws and runs cases. It goes on after a finding, and steers round those that cost a world.
-  // With a `golden`, the domain must be pinned to its case.
+  // With a `golden`, the domain must be pinned to its case. The last few cases come from `crowded`,
+  // if that is given and all others have passed.
   void Explore(const Domain& domain, uint64_t seed, const SearchBudget& budget,
-               const std::shared_ptr<const Golden>& golden = nullptr);
+               const std::shared_ptr<const Golden>& golden = nullptr,
+               const Domain* crowded = nullptr);
 
   // Runs one case in a fresh world, up to `tries` times until it fails, and does not shrink it.
   void Replay(const Domain& domain, const Case& test_case, int tries,
@@ -49,8 +51,14 @@ class Search : private Strategy {
     uint64_t seed = 0;
     SearchBudget budget;
     std::shared_ptr<const Golden> golden;
+    const Domain* crowded = nullptr;
+    int crowded_left = 0;
+    // Whether the turn under way is one of those.
+    bool in_crowd = false;
     int64_t draws = 0;
     int cases_run = 0;
+    // Cases that a known bug cut short. As many as the budget's are made up for.
+    int cut_short = 0;
     // Draws in a row that could not be run.
     int barren = 0;
     Seconds spent{0};
@@ -58,13 +66,13 @@ class Search : private Strategy {
   };
 
   std::optional<Turn> Next() override;
-  bool Observe(const Turn& turn, const Attempt& attempt) override;
+  Lesson Observe(const Turn& turn, const Attempt& attempt) override;
   void Investigate(Failure failure) override;
 
   // Empty if there is none.
   std::string ReasonToSteer(const Case& test_case);
-  // Returns whether the failure is new, and not a known bug's.
-  bool RecordFailure(const Turn& turn, const Attempt& attempt);
+  Case DrawCrowdedCase(uint64_t seed);
+  Lesson RecordFailure(const Turn& turn, const Attempt& attempt);
   void RecordSetback(const Case& test_case, const Attempt& attempt);
   void NoteHazard(const std::string& name, const Case& test_case, const std::string& reason);
   // Two bugs can share a signature, so a case must also nest what the earlier failure needs.
@@ -73,7 +81,7 @@ class Search : private Strategy {
   bool MergeLast();
 
   Trial& trial_;
-  const std::vector<KnownBug>& known_;
+  const Foreknowledge& foreknowledge_;
   const Progress& progress_;
   PropertyResult& result_;
   Exploration exploration_;

@@ -17,7 +17,10 @@ class ScriptedSearch : public testing::Test {
     executor_.script = script;
     result_ = {};
     Trial trial(executor_, subject_, {});
-    Search(trial, known_, progress_, result_).Explore(Loads(), seed, budget_);
+    const Domain domain = Loads();
+    const Domain crowded = domain.Crowded();
+    Search(trial, foreknowledge_, progress_, result_)
+        .Explore(domain, seed, budget_, nullptr, crowds_ ? &crowded : nullptr);
     return result_;
   }
 
@@ -29,13 +32,14 @@ class ScriptedSearch : public testing::Test {
   Domain Loads() const { return {subject_, FindProperty("load"), {1, 2, 3, 4}}; }
 
   void List(const std::string& symptom) {
-    known_ = ParseKnownBugs(
+    foreknowledge_.known = ParseKnownBugs(
         "format = 1\n[[bug]]\nid = 'b'\ntitle = 't'\n[[bug.symptom]]\n" + symptom, "bugs.toml");
   }
 
   ScriptedExecutor executor_;
   Subject subject_ = ScriptedSubject();
-  std::vector<KnownBug> known_;
+  Foreknowledge foreknowledge_;
+  bool crowds_ = false;
   SearchBudget budget_ = {.cases = 40};
   Progress progress_ = [](std::string_view) {};
   PropertyResult result_;
@@ -90,12 +94,51 @@ TEST_F(ScriptedSearch, AFailureThatComesAndGoesIsFlakyAndBlamedOnNobody) {
   EXPECT_TRUE(failure.passes_with.empty());
 }
 
-TEST_F(ScriptedSearch, AFailureOfWarmWorldsAloneGivesEveryLaterCaseANewWorld) {
-  Explore(
-      OnRanks(What::kRaises, [](const ScriptedLoad& load) { return load.earlier_requests > 0; }));
+TEST_F(ScriptedSearch, AFailureThatNeedsEarlierCasesIsReportedWithTheFewest) {
+  for (const int needed : {1, 3}) {
+    executor_.Reset();
+    const Failure failure = OnlyFailure(OnRanks(
+        What::kRaises, [=](const ScriptedLoad& load) { return load.earlier_requests >= needed; }));
+    EXPECT_EQ(failure.smallest.after.size(), needed);
+    EXPECT_EQ(failure.smallest.world, 1);
+    EXPECT_EQ(failure.smallest.model.params.at("rows"), 1);
+    EXPECT_FALSE(failure.flaky);
+  }
+}
+
+TEST_F(ScriptedSearch, AFailureThatNoHistoryRepeatsGivesEveryLaterCaseANewWorld) {
+  bool failed = false;
+  Explore(OnRanks(What::kRaises, [&](const ScriptedLoad& load) {
+    return load.earlier_requests > 0 && !std::exchange(failed, true);
+  }));
   EXPECT_TRUE(result_.failures.empty());
   EXPECT_THAT(result_.notes, testing::ElementsAre(HasSubstr("passes in new ones")));
   EXPECT_GE(executor_.worlds_started, 40);
+}
+
+TEST_F(ScriptedSearch, AFailureOutsideAnExpectedOneIsNeitherMergedNorShrunkIntoIt) {
+  foreknowledge_.expected = {{.params = {{"rows", Json::array({1, 2})}}}};
+  Explore(OnRanks(What::kRaises, InUsersModel));
+  std::set<int> rows;
+  for (const Failure& failure : result_.failures)
+    rows.insert(failure.smallest.model.params.at("rows").get<int>());
+  EXPECT_THAT(rows, testing::ElementsAre(1, 3));
+}
+
+TEST_F(ScriptedSearch, TheLastFewCasesRunOnManyRanksAndFillTheLateOnes) {
+  crowds_ = true;
+  EXPECT_EQ(Explore(executor_.script).tally.by_world.at(kCrowdedWorld), 4);
+  EXPECT_EQ(result_.tally.compared, 40);
+  const auto crowded = [](const ScriptedLoad& load) { return load.world > 10 && load.rows > 10; };
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, crowded)).smallest.world, kCrowdedWorld);
+}
+
+TEST_F(ScriptedSearch, ManyRanksThatGiveNoVerdictAreNotedAndMadeUpFor) {
+  crowds_ = true;
+  Explore(OnRanks(What::kOutlasts, [](const ScriptedLoad& load) { return load.world > 10; }));
+  EXPECT_EQ(result_.tally.compared, 40);
+  EXPECT_TRUE(result_.inconclusive.empty());
+  EXPECT_THAT(result_.notes, testing::ElementsAre(HasSubstr("did not run on 12 ranks")));
 }
 
 TEST_F(ScriptedSearch, ASmallerCaseCountsOnlyIfItFailsInANewWorld) {
@@ -119,9 +162,44 @@ TEST_F(ScriptedSearch, TheControlDecidesWhoseFaultItIs) {
 TEST_F(ScriptedSearch, AnOwnLoadIsPyTorchsFaultOnlyOnARouteThatItWasSeenToTake) {
   subject_.loads = {std::string(kOwn)};
   EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, EveryLoad)).blame, Blame::kUnknown);
-  executor_.seen_route = {"full"};
+  executor_.trace = {.route = {"full"}, .in_call = true};
   const auto on_full = [](const ScriptedLoad& load) { return load.route != "state_dict"; };
   EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, on_full)).blame, Blame::kPyTorch);
+  executor_.trace->in_call = false;
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kRaises, on_full)).blame, Blame::kUnknown);
+}
+
+TEST_F(ScriptedSearch, WhatAHookChangesAfterTheCallIsNotPyTorchs) {
+  subject_.loads = {std::string(kOwn)};
+  executor_.trace = {.route = {"full"}, .after = {.held = {"other"}}};
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kSkips, EveryLoad)).blame, Blame::kPyTorch);
+  executor_.trace->after.held = {"w"};
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kSkips, EveryLoad)).blame, Blame::kUnknown);
+}
+
+TEST_F(ScriptedSearch, AHookThatIsOnlyTheCallIsNeverCalledTheSubjectsFault) {
+  subject_.loads = {std::string(kOwn)};
+  executor_.trace = {.route = {"full"}};
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kSkips, InUsersModel)).blame, Blame::kSubject);
+  executor_.trace->passed_as_given = true;
+  EXPECT_EQ(OnlyFailure(OnRanks(What::kSkips, InUsersModel)).blame, Blame::kUnknown);
+}
+
+TEST_F(ScriptedSearch, AListedBugThatWasFixedIsAFindingThatSaysSo) {
+  List("code = 'never_loaded'");
+  foreknowledge_.known[0].fixed_in = "2.6";
+  for (const char* older : {"2.5.1", "2.6.0.dev20241101", "2.6.0a0+git1234abc"}) {
+    MarkFixed(foreknowledge_.known, older);
+    EXPECT_TRUE(Explore(OnRanks(What::kSkips, EveryLoad)).failures.empty()) << older;
+  }
+  MarkFixed(foreknowledge_.known, "2.6.0+cpu");
+  EXPECT_THAT(OnlyFailure(OnRanks(What::kSkips, EveryLoad)).cause, HasSubstr("has returned"));
+}
+
+TEST_F(ScriptedSearch, ACaseThatAListedBugCutsShortIsNotCompared) {
+  List("code = 'raised'");
+  EXPECT_EQ(Explore(OnRanks(What::kRaises, EveryLoad)).tally.compared, 0);
+  EXPECT_EQ(result_.not_run.at("cut short by the known bug b"), 1);
 }
 
 TEST_F(ScriptedSearch, AListedBugIsMutedOnlyIfItsSymptomFitsAndTheControlShowsIt) {
@@ -191,7 +269,7 @@ TEST_F(ScriptedSearch, AReplayTriesUntilItFailsAndDoesNotShrink) {
   int loads = 0;
   executor_.script = OnRanks(What::kDoubles, [&](const ScriptedLoad&) { return ++loads == 3; });
   Trial trial(executor_, subject_, {});
-  Search(trial, known_, progress_, result_).Replay(Loads(), SampleCase(), 5, nullptr);
+  Search(trial, foreknowledge_, progress_, result_).Replay(Loads(), SampleCase(), 5, nullptr);
   EXPECT_EQ(result_.failures.at(0).smallest, SampleCase());
   EXPECT_EQ(result_.tally.compared, 1);
   EXPECT_EQ(executor_.worlds_started, 3);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/core/base/text.h"
 #include "harness/judge/endings.h"
 #include "harness/protocol/ledger.h"
 #include "harness/search/assess.h"
@@ -15,6 +16,7 @@ using Outcome = Verdict::Outcome;
 using InventoryPointer = std::shared_ptr<const Inventory>;
 
 constexpr size_t kDescriptionsMax = 256;
+constexpr size_t kHistoryMax = 256;
 const Evidence kNothingRan;
 
 State CastLike(State source, const Report& state) {
@@ -32,11 +34,11 @@ Verdict OnSingleDevice(Verdict verdict) {
 
 // Holds the single device to the golden, then gives its report the golden's values.
 Verdict AdoptGolden(const Golden& golden, const Check& check,
-                    const std::vector<ToleranceRule>& rules, Report& result) {
+                    const std::vector<ToleranceRule>& rules, const Names& ignored, Report& result) {
   std::vector<Holding> recorded;
   for (const NamedTensor& entry : golden.expected)
     recorded.push_back(HoldWhole(entry.key, entry.tensor));
-  const Report expected(std::move(recorded));
+  const Report expected = Report(std::move(recorded)).Without(ignored);
   std::vector<Holding> holdings = result.holdings();
   std::vector<Holding> tensors = holdings;
   std::erase_if(tensors, [](const Holding& holding) { return holding.role == Role::kObject; });
@@ -84,6 +86,23 @@ bool DeclaresRefusal(const RankRecord& reference) {
   return declaration != nullptr && declaration->facts().at("refuses").get<bool>();
 }
 
+std::optional<std::string> WhyLacking(Executor& executor, const std::string& capability) {
+  const std::optional<std::string> cause = executor.Lacks(capability);
+  if (!cause) return std::nullopt;
+  return fmt::format("{} does not work here: {}", capability, *cause);
+}
+
+// Whether wide values may be to blame: something refused them, or computed with them.
+bool NeedsTameValues(const Attempt& attempt) {
+  const Verdict& verdict = attempt.verdict;
+  if (verdict.outcome == Outcome::kBroken || verdict.outcome == Outcome::kInconclusive)
+    return attempt.stages.back().end != Evidence::End::kTimeout;
+  return std::ranges::any_of(verdict.finding.details, [](const Detail& detail) {
+    const auto* values = std::get_if<WrongValues>(&detail);
+    return values != nullptr && !values->tolerance.exact();
+  });
+}
+
 }  // namespace
 
 const Evidence& Attempt::reference() const { return stages.empty() ? kNothingRan : stages.front(); }
@@ -116,6 +135,8 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
   }
   Steps steps = BuildSteps(build, !executor_.HasValues(), control);
   steps.push_back({Op::kDescribe});
+  if (subject_.Has("outputs") && !subject_.generated && !control && executor_.HasValues())
+    steps.push_back(ReportStep(Op::kObserveCalls, kCallsReport));
   const Evidence evidence = perform(steps);
   if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
   auto inventory = std::make_shared<const Inventory>(evidence.ranks[0]);
@@ -147,14 +168,66 @@ std::optional<std::string> Trial::Screen(const Setting& setting) {
   if (auto rule = ExcludedFromCompiled(executor_, subject_, setting.test_case)) return rule;
   if (auto rule = ExcludingRule(setting)) return rule;
   for (const std::string& capability : NeededCapabilities(setting)) {
-    if (const auto cause = executor_.Lacks(capability)) {
-      return fmt::format("{} does not work here: {}", capability, *cause);
-    }
+    if (auto reason = WhyLacking(executor_, capability)) return reason;
   }
   return std::nullopt;
 }
 
 Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
+  if (!test_case.after.empty()) {
+    Case last = test_case;
+    TrialOptions warm = options;
+    warm.fresh = false;
+    // Describing a model is no part of a history, so it comes before the new processes.
+    for (const Case& earlier : test_case.after) Inventoried(earlier.model);
+    Inventoried(test_case.model);
+    executor_.Reset();
+    std::vector<Attempt> earlier;
+    for (const Case& one : std::exchange(last.after, {}))
+      earlier.push_back(Run(one, {.control = options.control}));
+    Attempt attempt = Run(last, warm);
+    attempt.earlier = std::move(earlier);
+    return attempt;
+  }
+  Attempt attempt = RunAlone(test_case, options, kMagnitudes.IsOn(test_case));
+  if (attempt.wide && NeedsTameValues(attempt)) attempt = RunAlone(test_case, options, false);
+  if (!options.control && !attempt.sharded().ranks.empty()) {
+    if (history_.size() == kHistoryMax) history_.pop_front();
+    history_.push_back(test_case);
+  }
+  if (const auto reason = Excuse(test_case, attempt))
+    attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
+  return attempt;
+}
+
+std::optional<std::string> Trial::Excuse(const Case& test_case, const Attempt& attempt) {
+  if (attempt.stages.empty() || attempt.stages.back().end != Evidence::End::kFailed)
+    return std::nullopt;
+  const Steps& steps = attempt.plan.stages[attempt.stages.size() - 1].steps;
+  for (const RankRecord& record : attempt.stages.back().ranks) {
+    if (record.ending != Ending::kRaised || record.steps_begun == 0) continue;
+    if (!subject_.generated && steps.at(record.steps_begun - 1).op == Op::kPrepareHistory)
+      return fmt::format("the model cannot be given history={}", kHistory.In(test_case));
+    // Which dtypes a subject's own code sends is known only once it has.
+    if (record.calls.empty() || !attempt.verdict.finding.CutsCaseShort()) continue;
+    if (const auto capability = CapabilityToSend(record.calls.back().dtype)) {
+      if (auto reason = WhyLacking(executor_, *capability)) return reason;
+    }
+  }
+  return std::nullopt;
+}
+
+Evidence Trial::Execute(const Stage& stage, const State& source, bool fresh, Verdict& verdict) {
+  Evidence evidence = executor_.Perform(subject_.name, stage.world, stage.steps, source, fresh);
+  if (subject_.ignore.empty()) return evidence;
+  verdict.notes.insert(fmt::format("the subject leaves out {}", QuotedFew(subject_.ignore)));
+  for (RankRecord& record : evidence.ranks) {
+    for (auto& [name, report] : record.reports) report = report.Without(subject_.ignore);
+  }
+  return evidence;
+}
+
+Attempt Trial::RunAlone(const Case& test_case, const TrialOptions& options, bool wide) {
   Attempt attempt;
   const Description model = Describe(test_case.model, options.control);
   const Description saved = Describe(test_case.saved, options.control);
@@ -181,6 +254,11 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
     const Report& state = Inventoried(test_case.saved)->state;
     setting.weights = FitWeights(subject_, std::get<State>(weights), state);
   }
+  // An update computes with the values, and a tensor subclass encodes them.
+  attempt.wide = setting.wide = wide && setting.values && options.golden == nullptr &&
+                                !kWithOptimizer.IsOn(test_case) && !setting.model.HasSubclass() &&
+                                !setting.model.IsLarge();
+  setting.call = options.call;
   attempt.model = std::get<InventoryPointer>(model);
   Perform(setting, options, attempt);
   return attempt;
@@ -193,10 +271,9 @@ bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& optio
   Evidence& evidence = attempt.stages.emplace_back(
       plan.reference().empty()
           ? Evidence{.ranks = {{.ending = Ending::kFinished}}}
-          : executor_.Perform(
-                subject_.name, kSingleDevice, plan.reference(),
-                options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source,
-                options.fresh));
+          : Execute(plan.stages.front(),
+                    options.cast_first ? CastLike(plan.source, setting.model.state) : plan.source,
+                    options.fresh, verdict));
   RankRecord& reference = evidence.ranks.front();
   const bool declared = DeclaresRefusal(reference);
   const bool refused = RefusedWhereItMay(plan, reference);
@@ -210,7 +287,7 @@ bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& optio
   } else if (options.golden != nullptr) {
     const std::string& result = FindProperty(setting.test_case.property).result;
     verdict = AdoptGolden(*options.golden, plan.checks[plan.CheckAgainst(result)], rules,
-                          reference.reports.at(result));
+                          subject_.ignore, reference.reports.at(result));
   } else if (refused && options.reference_only) {
     verdict = declared ? Verdict::Of(Outcome::kNotRun, "the subject refuses the checkpoint")
                        : JudgeSingleDevice(evidence);
@@ -220,7 +297,7 @@ bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& optio
 
 void Trial::PerformOnRanks(const Stage& stage, bool fresh, bool refusing, Attempt& attempt) {
   const auto perform = [&](bool anew) {
-    return executor_.Perform(subject_.name, stage.world, stage.steps, attempt.plan.source, anew);
+    return Execute(stage, attempt.plan.source, anew, attempt.verdict);
   };
   Evidence& evidence = attempt.stages.emplace_back(perform(fresh));
   // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
@@ -236,6 +313,8 @@ Plan Trial::Prepare(const Setting& setting) {
   const Subject& subject = setting.subject;
   Plan plan = property.plan(setting);
   plan.Validate();
+  if (setting.call != nullptr && setting.values)
+    plan.source = GenerateState(setting.call->passed, setting.test_case.data_seed, plan.source);
   plan.source = SpoolState(std::move(plan.source));
   if (!setting.values) {
     RemoveValues(setting, plan);
@@ -269,6 +348,10 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
   if (!attempt.verdict.agrees() || options.reference_only) return;
 
   Assessment assessment(setting, rules, *folder, attempt);
+  if (attempt.wide && !assessment.OnlyMovesValues()) {
+    attempt.verdict = Verdict::Of(Outcome::kInconclusive, "one device computes with wide values");
+    return;
+  }
   for (size_t i = 1; i < plan.stages.size(); ++i) {
     PerformOnRanks(plan.stages[i], options.fresh, refused || !plan.may_refuse.empty(), attempt);
     if (refused && i + 1 == plan.stages.size()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <string>
@@ -26,6 +27,8 @@ struct TrialOptions {
   bool reference_only = false;
   // Supplies the source and the expected values.
   const Golden* golden = nullptr;
+  // For a control: the call of PyTorch's that the subject's own load made, which it repeats.
+  const HookTrace* call = nullptr;
 };
 
 // One run of one case.
@@ -42,6 +45,10 @@ struct Attempt {
   Spread spread;
   // Empty unless it was counted.
   std::vector<StepMemory> memory;
+  // Whether its source spans the dtypes' ranges.
+  bool wide = false;
+  // The runs of the case's `after`.
+  std::vector<Attempt> earlier;
 
   // One device's stage, and the last that ran after it. Each has no ranks if there is none.
   const Evidence& reference() const;
@@ -59,12 +66,21 @@ class Trial {
   // The plain model's inventory. Null if no case with this build can run.
   std::shared_ptr<const Inventory> Inventoried(const Build& build);
 
+  // A case that comes after others always starts with new processes.
   Attempt Run(const Case& test_case, const TrialOptions& options = {});
+
+  // The latest cases that ran, oldest first.
+  const std::deque<Case>& history() const { return history_; }
 
  private:
   // An inventory, or the verdict that every case with that build gets.
   using Description = std::variant<std::shared_ptr<const Inventory>, Verdict>;
 
+  Attempt RunAlone(const Case& test_case, const TrialOptions& options, bool wide);
+  // Why a case that ran counts as not run after all, if it does.
+  std::optional<std::string> Excuse(const Case& test_case, const Attempt& attempt);
+  // Runs a stage, and leaves out of its reports what the subject ignores.
+  Evidence Execute(const Stage& stage, const State& source, bool fresh, Verdict& verdict);
   Description Describe(const Build& build, bool control);
   // Why the case must not run, if anything says so beforehand.
   std::optional<std::string> Screen(const Setting& setting);
@@ -81,6 +97,7 @@ class Trial {
   const Subject& subject_;
   std::vector<ToleranceRule> rules_;
   std::map<std::string, Description> descriptions_;
+  std::deque<Case> history_;
   WeightStore weights_{executor_, subject_};
 };
 

@@ -120,6 +120,8 @@ Verdict JudgeAgainstOneDevice(const Check& check, const Report& expected, const 
                                   .what = check.what,
                                   .built = check.live ? &setting.model.live : nullptr,
                                   .meta = check.premise || setting.test_case.meta,
+                                  .transients = check.transients,
+                                  .any_strides = check.any_strides,
                                   .whole = check.whole,
                                   .poisoned = check.poisoned,
                                   .objects = check.objects,

@@ -45,6 +45,10 @@ Inventory::Inventory(const RankRecord& record)
     if (has_parameter) wrappable.push_back(path);
     if (has_parameter && !shares) shardable.push_back(path);
   }
+  if (const Report* calls = record.Find(kCallsReport)) {
+    const Names contained = calls->facts().at("self_contained");
+    std::erase_if(shardable, [&](const std::string& path) { return !Contains(contained, path); });
+  }
 }
 
 std::vector<const Holding*> Inventory::Parameters() const {
@@ -105,8 +109,10 @@ bool IsWithin(const std::string& path, const std::string& ancestor) {
                               (path.size() == ancestor.size() || path[ancestor.size()] == '.'));
 }
 
-State GenerateState(const Report& report, uint64_t seed, const State& weights) {
-  const auto generate = IsLargeReport(report) ? StreamValues : GenerateValues;
+State GenerateState(const Report& report, uint64_t seed, const State& weights, bool wide) {
+  const auto generate = IsLargeReport(report) ? StreamValues
+                        : wide                ? GenerateWideValues
+                                              : GenerateValues;
   std::map<std::string_view, const Tensor*> real;
   for (const NamedTensor& entry : weights) real[entry.key] = &entry.tensor;
   State state;

@@ -8,9 +8,11 @@
 
 namespace shardcheck {
 
+inline constexpr const char* kCallsReport = "calls";
+
 // What a plain model consists of, without values.
 struct Inventory {
-  // Takes the reports of a "describe" step.
+  // Takes the reports of a "describe" step, and kCallsReport if there is one.
   explicit Inventory(const RankRecord& record);
 
   // Parameters and buffers by their path in the module tree.
@@ -19,7 +21,8 @@ struct Inventory {
   Report state;
   // Submodules that have parameters and can be wrapped, parents first.
   Names wrappable;
-  // Those of them that share no tensor with the rest, and so can be sharded by themselves.
+  // Those of them that can be sharded by themselves: they share no tensor with the rest, and a
+  // forward pass, if the subject has one, uses their parameters only by calling them.
   Names shardable;
   bool root_is_container = false;
   bool has_ties = false;
@@ -44,7 +47,9 @@ struct Inventory {
 bool IsWithin(const std::string& path, const std::string& ancestor);
 
 // Values for the dense tensors of `report` that belong in a checkpoint. Tied keys get one tensor.
-// Those that `weights` has in the same shape are taken from it. A large model's are streamed.
-State GenerateState(const Report& report, uint64_t seed, const State& weights = {});
+// Those that `weights` has in the same shape are taken from it. A large model's are streamed, and
+// never `wide`.
+State GenerateState(const Report& report, uint64_t seed, const State& weights = {},
+                    bool wide = false);
 
 }  // namespace shardcheck

@@ -52,6 +52,11 @@ PropertyOptions RareOptions(PropertyOptions options) {
   return options;
 }
 
+Option MagnitudesFor(const Subject& subject) {
+  return subject.has_weights || subject.generated ? kMagnitudes.Without(kMagnitudes.values)
+                                                  : kMagnitudes;
+}
+
 PropertyOptions operator+(PropertyOptions first, const PropertyOptions& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

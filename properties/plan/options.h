@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/protocol/case.h"
+#include "harness/protocol/subject.h"
 
 namespace shardcheck {
 
@@ -47,12 +48,15 @@ inline const Option kHistory = {"history", {"none", "forward", "inference", "bac
 inline const Option kCheckpointing = {"checkpointing", {"first", "last"}, true};
 inline const Option kCpuOffload = {"cpu_offload"};
 inline const Option kStridedValues = {"values", {"contiguous", "strided"}};
+inline const Option kMagnitudes = {"magnitudes", {"tame", "wide"}, true};
 inline const Option kFsdp1State = {"fsdp1_state", {"full", "sharded", "local"}, true};
 inline const Option kVia = {"via", {"memory", "dcp"}};
 inline const Option kWithOptimizer = {"with_optimizer"};
 
 // `options` and the order of checkpointing, all of them rare.
 PropertyOptions RareOptions(PropertyOptions options = {});
+// kMagnitudes, which only generated values of a user's subject have.
+Option MagnitudesFor(const Subject& subject);
 PropertyOptions operator+(PropertyOptions first, const PropertyOptions& second);
 
 }  // namespace shardcheck

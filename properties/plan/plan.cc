@@ -5,7 +5,7 @@
 namespace shardcheck {
 
 State Setting::Source(const Report& report) const {
-  return values ? GenerateState(report, test_case.data_seed, weights) : State();
+  return values ? GenerateState(report, test_case.data_seed, weights, wide) : State();
 }
 
 void Append(Steps& steps, const Steps& more) {

@@ -23,6 +23,10 @@ struct Setting {
   bool values = true;
   // The checkpoint's real weights, if the subject names any.
   State weights;
+  // Whether generated values span their dtype's range.
+  bool wide = false;
+  // For a control: the call that the subject's own load made.
+  const HookTrace* call = nullptr;
 
   // Whether the subject's own `hook` is used. A control has none of its code.
   bool Uses(std::string_view hook) const { return !control && subject.Has(hook); }
@@ -79,6 +83,10 @@ struct Check {
   bool of_model = false;
   // Whether the report is of the live model, whose ties count.
   bool live = false;
+  // Whether non-persistent buffers are compared although the model was built on meta.
+  bool transients = false;
+  // Whether a parameter may have taken the strides of the tensor that it was loaded from.
+  bool any_strides = false;
   bool whole = false;
   bool poisoned = false;
   // Whether what is no tensor is compared by value.

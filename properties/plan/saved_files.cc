@@ -1,6 +1,7 @@
 #include "properties/plan/saved_files.h"
 
 #include "harness/checkpoint/formats/checkpoint.h"
+#include "harness/core/base/text.h"
 
 namespace shardcheck {
 namespace {
@@ -39,6 +40,7 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
   for (const Entry& entry : checkpoint.entries) {
     if (!entry.key.starts_with(prefix)) continue;
     const std::string key = entry.key.substr(prefix.size());
+    if (MatchesAny(grounds.setting.subject.ignore, key)) continue;
     const Holding* want = saved.Find(key);
     if (const auto* damaged = std::get_if<DamagedTensor>(&entry.content)) {
       return DamagedFiles(key, damaged->problem);
@@ -56,11 +58,16 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
   const Report actual(std::move(read));
   if (own && actual.holdings().empty()) return Unread("they have none of the model's keys");
   std::vector<Holding> wanted;
+  Names absent;
   for (const Holding& want : saved.holdings()) {
+    if (want.role == Role::kObject) continue;
     // A subject's files may leave out a tied or a frozen tensor. Loading them shows if that is
     // wrong.
-    if (want.role != Role::kObject && (!own || actual.Find(want.key) != nullptr))
+    if (own && actual.Find(want.key) == nullptr) {
+      absent.push_back(want.key);
+    } else {
       wanted.push_back(want);
+    }
   }
   const Report expected(std::move(wanted));
   Verdict verdict = JudgeTensors({.report = expected,
@@ -69,6 +76,11 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
                                   .what = check.what},
                                  {{kInFiles, &actual}});
   verdict.finding.ranks.clear();
+  if (!absent.empty()) {
+    verdict.notes.insert(fmt::format(
+        "the saved files do not have {} under the model's keys, so only loading them checked that",
+        QuotedFew(absent)));
+  }
   return verdict;
 }
 

@@ -1,6 +1,7 @@
 #include "properties/plan/steps.h"
 
 #include <algorithm>
+#include <array>
 
 #include "harness/core/tensor/values.h"
 
@@ -12,6 +13,7 @@ namespace {
 bool LoadsOntoMeta(const Setting& setting) {
   const Case& test_case = setting.test_case;
   if (test_case.route == kOwn) return true;
+  if (setting.call != nullptr) return setting.call->on_meta;
   return (test_case.route == "full" || test_case.route == "broadcast") && test_case.shard != kOwn &&
          !setting.model.has_ties && test_case.model == test_case.saved;
 }
@@ -78,8 +80,9 @@ Steps HistorySteps(const Setting& setting, bool on_ranks) {
     return {
         {Op::kPrepareHistory, {{"history", history}, {"key", setting.model.TrainedKeys().at(0)}}}};
   }
-  return history == "none" || !on_ranks ? Steps()
-                                        : Steps{{Op::kPrepareHistory, {{"history", history}}}};
+  // A pass leaves nothing behind in the hunt's models.
+  if (history == "none" || (!on_ranks && setting.subject.generated)) return {};
+  return {{Op::kPrepareHistory, {{"history", history}}}};
 }
 
 Step PoisonStep(bool on_ranks) {
@@ -105,6 +108,10 @@ Check LoadedCheck() {
   check.before = kShardedReport;
   check.of_model = check.live = check.poisoned = true;
   return check;
+}
+
+bool OwnLoadOwesTransients(const Setting& setting) {
+  return setting.test_case.route == kOwn && !kHistory.IsOn(setting.test_case);
 }
 
 Check SavedCheck(const std::string& route) {
@@ -148,11 +155,16 @@ Plan PlanLoadSteps(const Setting& setting) {
   Append(plan.reference(), KeepObjectsSteps(setting));
   Append(plan.reference(), HistorySteps(setting, false));
   Append(plan.reference(), {PoisonStep(false), {Op::kLoad, {{"route", ReferenceRoute(setting)}}}});
-  // A pass must gather the poison, but what a freeze changes belongs in the first report.
-  const bool freezes = kHistory.In(test_case) == "freeze";
-  if (freezes) Append(plan.ranks(), HistorySteps(setting, true));
-  Append(plan.ranks(), {ObserveStep(kShardedReport, false), PoisonStep(true)});
-  if (!freezes) Append(plan.ranks(), HistorySteps(setting, true));
+  // What a freeze changes belongs in the first report. A user's model may not survive a pass over
+  // poison, and in the hunt's the pass must gather it.
+  const Steps history = HistorySteps(setting, true);
+  const Steps observe = {ObserveStep(kShardedReport, false)};
+  const Steps poison = {PoisonStep(true)};
+  using Order = std::array<const Steps*, 3>;
+  for (const Steps* steps : kHistory.In(test_case) == "freeze" ? Order{&history, &observe, &poison}
+                            : setting.subject.generated        ? Order{&observe, &poison, &history}
+                                                               : Order{&observe, &history, &poison})
+    Append(plan.ranks(), *steps);
   plan.ranks().push_back(LoadStep(test_case));
   plan.AddToBoth({ObserveStep(kLoadedReport, true)});
   return plan;

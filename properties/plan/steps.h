@@ -25,7 +25,7 @@ Check FilledCheck(const std::string& name);
 
 // Keeps the state that is no tensor, so that it can be loaded back.
 Steps KeepObjectsSteps(const Setting& setting);
-// What the option `history` asks for. One device needs only its lasting part.
+// What the option `history` asks for.
 Steps HistorySteps(const Setting& setting, bool on_ranks);
 Step PoisonStep(bool on_ranks);
 // The subject's own load on one device, or load_state_dict.
@@ -33,6 +33,9 @@ std::string ReferenceRoute(const Setting& setting);
 // Loads the source by the case's route.
 Step LoadStep(const Case& test_case);
 Check LoadedCheck();
+// Whether a subject's own load is given the model as it was built, even on meta. It then owes the
+// non-persistent buffers too.
+bool OwnLoadOwesTransients(const Setting& setting);
 Check SavedCheck(const std::string& route);
 
 // Whether a save route must give whole, plain tensors.
@@ -48,7 +51,7 @@ Step ReportStep(Op op, const std::string& name);
 // The plain load, up to the report of its result. The caller adds the checks.
 Plan PlanLoadSteps(const Setting& setting);
 
-// Whether the option `history` runs the model, which a control cannot do.
+// Whether the option `history` runs the model.
 bool HistoryRunsForward(const Case& test_case);
 
 // The recipes of a case's stacks, each once.

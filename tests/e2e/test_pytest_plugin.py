@@ -19,6 +19,10 @@ TESTS = """
         assert total == 23 and tmp_path.is_dir()
 
     class TestInAClass:
+        @sc.subject(load=lambda model, state, ctx: None)
+        def test_loads_nothing():
+            return nn.Linear(2, 2)
+
         @sc.on_ranks(2)
         def test_deadlock(self):
             if dist.get_rank() == 0:
@@ -54,9 +58,11 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver):
         "floor_offset": ["failure"],
         "floor_offset_twin": [],
         "test_sum[10]": [],
+        "test_loads_nothing": ["failure"],
         "test_deadlock": ["failure"],
         "test_skip": ["skipped"],
     }
     assert "smallest case  world=2 rows=3" in told["floor_offset"][0][1]
     assert "which rank 1 never called" in told["test_deadlock"][0][1]
+    assert "held before the load" in told["test_loads_nothing"][0][1]
     assert "not today" in told["test_skip"][0][1]

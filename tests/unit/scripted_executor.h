@@ -62,6 +62,7 @@ class ScriptedExecutor : public Executor {
     return evidence;
   }
 
+  void Reset() override { requests_.clear(); }
   std::optional<std::string> Lacks(const std::string& capability) override {
     return Contains(lacking, capability) ? std::optional<std::string>("scripted") : std::nullopt;
   }
@@ -69,8 +70,8 @@ class ScriptedExecutor : public Executor {
   std::optional<fs::path> CaseFolder() override { return std::nullopt; }
 
   Script script = [](const ScriptedLoad&) { return Mishap(); };
-  // The route that a subject's own load is seen to take.
-  std::optional<SeenRoute> seen_route;
+  // What a subject's own load is seen to do.
+  std::optional<HookTrace> trace;
   Names lacking;
   bool has_values = true;
   int worlds_started = 0;
@@ -114,10 +115,13 @@ class ScriptedExecutor : public Executor {
         reports["live"] = reports["state"] = Observe(load, rank, held[rank]);
       if (step.op == Op::kObserve) reports[arguments.at("name")] = Observe(load, rank, held[rank]);
     }
-    if (step.op != Op::kLoad) return true;
+    if (step.op != Op::kLoad || arguments.contains("other")) return true;
 
     load.route = arguments.at("route");
-    if (load.route == kOwn) evidence.ranks.front().seen_route = seen_route;
+    for (RankRecord& record : evidence.ranks) {
+      if (load.route != kOwn || !trace) continue;
+      (record.hooks["load"] = *trace).passed = Report({HoldWhole("w", source.at(0).tensor)});
+    }
     const Mishap mishap = script(load);
     const Values before = held.back();
     if (has_values) hold(ValuesOf(source.at(0).tensor));

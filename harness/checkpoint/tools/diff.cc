@@ -233,7 +233,7 @@ class Differ {
     return pair.readings > 0 && DTypesAgree(pair) && WrongReadings(pair).empty();
   }
 
-  Cause ExplainValues(const TensorPair& pair, size_t index) {
+  MaybeCause ExplainValues(const TensorPair& pair, size_t index) {
     if (!pair.expected().type->numeric) return std::nullopt;
     const TensorSource& expected = *readings_[index].first;
     const TensorSource& actual = *readings_[index].second;

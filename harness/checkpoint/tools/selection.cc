@@ -1,7 +1,5 @@
 #include "harness/checkpoint/tools/selection.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -39,12 +37,6 @@ void RequireDistinctKeys(const Checkpoint& checkpoint, std::string_view how) {
     if (keys.insert(entry.key).second) continue;
     throw BadFile(checkpoint.path, fmt::format("{}, two keys would be '{}'", how, entry.key));
   }
-}
-
-bool MatchesAny(const std::vector<std::string>& globs, const std::string& key) {
-  return std::any_of(globs.begin(), globs.end(), [&](const std::string& glob) {
-    return glob == key || fnmatch(glob.c_str(), key.c_str(), 0) == 0;
-  });
 }
 
 bool SameStorage(const StoredTensor& a, const StoredTensor& b) {

@@ -1,6 +1,7 @@
 #include "harness/core/base/text.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <bit>
@@ -102,6 +103,12 @@ std::string Abridged(std::string_view text, size_t bytes_max) {
   if (text.size() <= bytes_max) return std::string(text);
   while (bytes_max > 0 && (static_cast<unsigned char>(text[bytes_max]) & 0xC0) == 0x80) --bytes_max;
   return std::string(text.substr(0, bytes_max)) + "...";
+}
+
+bool MatchesAny(const std::vector<std::string>& globs, const std::string& key) {
+  return std::ranges::any_of(globs, [&](const std::string& glob) {
+    return glob == key || fnmatch(glob.c_str(), key.c_str(), 0) == 0;
+  });
 }
 
 }  // namespace shardcheck

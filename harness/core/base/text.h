@@ -33,4 +33,7 @@ std::string QuotedFew(const std::vector<std::string>& names);
 // Cuts `text` to about `bytes_max` at a character's boundary.
 std::string Abridged(std::string_view text, size_t bytes_max);
 
+// Whether `key` is one of `globs`, or matches one as a shell's pattern.
+bool MatchesAny(const std::vector<std::string>& globs, const std::string& key);
+
 }  // namespace shardcheck

@@ -78,20 +78,20 @@ Reach Test(const Mismatch& mismatch, Explains explains) {
   return all ? Reach::kAllValues : Reach::kWrongValues;
 }
 
-Cause Claim(const Mismatch& mismatch, Reach reach, const std::string& cause) {
+MaybeCause Claim(const Mismatch& mismatch, Reach reach, const std::string& cause) {
   if (reach == Reach::kAllValues) return cause;
   if (reach == Reach::kNone || mismatch.errors.count < kEvidenceMin) return std::nullopt;
   return cause + kInPart;
 }
 
-Cause Blank(const Mismatch& mismatch) {
+MaybeCause Blank(const Mismatch& mismatch) {
   if (mismatch.errors.absolute.error == 0) return "differs only in the signs of zeros";
-  const auto claim = [](Reach reach, const std::string& cause) -> Cause {
+  const auto claim = [](Reach reach, const std::string& cause) -> MaybeCause {
     if (reach == Reach::kNone) return std::nullopt;
     return reach == Reach::kAllValues ? cause : cause + kInPart;
   };
   if (mismatch.actual.dtype() == DType::kBool) return std::nullopt;
-  if (Cause zeros =
+  if (MaybeCause zeros =
           claim(Test(mismatch, [](double, double have) { return have == 0; }), "holds zeros")) {
     return zeros;
   }
@@ -121,7 +121,7 @@ class Rounder {
   double limit_;
 };
 
-Cause Rounded(const Mismatch& mismatch) {
+MaybeCause Rounded(const Mismatch& mismatch) {
   if (Info(mismatch.expected.dtype()).mantissa_bits == 0) return std::nullopt;
   const DType stored = mismatch.actual.dtype();
   const bool narrows = Info(stored).family == Family::kFloat && stored != DType::kFloat64;
@@ -135,7 +135,7 @@ Cause Rounded(const Mismatch& mismatch) {
     });
     const std::string cause = fmt::format("holds the right values rounded {} {}",
                                           narrow == stored ? "to" : "through", Info(narrow).name);
-    if (Cause claim = Claim(mismatch, reach, cause)) return claim;
+    if (MaybeCause claim = Claim(mismatch, reach, cause)) return claim;
   }
   return std::nullopt;
 }
@@ -163,7 +163,7 @@ std::vector<double> GuessFactors(const Mismatch& mismatch) {
   return factors;
 }
 
-Cause Scaled(const Mismatch& mismatch) {
+MaybeCause Scaled(const Mismatch& mismatch) {
   const DTypeInfo& info = Info(Coarser(mismatch.expected.dtype(), mismatch.actual.dtype()));
   const bool rounds = info.mantissa_bits > 0;
   const double step = rounds ? std::ldexp(1.25, -info.mantissa_bits) : 0;
@@ -178,12 +178,12 @@ Cause Scaled(const Mismatch& mismatch) {
                  : std::abs(have - want * factor) - step * std::abs(want * factor) <= step_min;
     });
     const std::string cause = fmt::format("holds the right values times {:.4g}", factor);
-    if (Cause claim = Claim(mismatch, reach, cause + " (scaled)")) return claim;
+    if (MaybeCause claim = Claim(mismatch, reach, cause + " (scaled)")) return claim;
   }
   return std::nullopt;
 }
 
-Cause Resembles(const Mismatch& mismatch) {
+MaybeCause Resembles(const Mismatch& mismatch) {
   for (const Lookalike& lookalike : mismatch.lookalikes) {
     if (Agree(lookalike.values, mismatch.actual, mismatch.tolerance)) return lookalike.cause;
   }
@@ -237,16 +237,16 @@ Lookalike Transposed(const TensorSource& matrix) {
           matrix.View(0, {{0, shape.at(1), 1}, {0, shape.at(0), shape.at(1)}})};
 }
 
-Cause FindCause(const Mismatch& mismatch) {
+MaybeCause FindCause(const Mismatch& mismatch) {
   SHARDCHECK_ASSERT(mismatch.errors.count > 0);
   for (const auto test : {Blank, Resembles, Rounded, FindMisplacement, Scaled}) {
-    if (Cause cause = test(mismatch)) return cause;
+    if (MaybeCause cause = test(mismatch)) return cause;
   }
   return std::nullopt;
 }
 
-Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
-                     const Tolerance& tolerance) {
+MaybeCause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
+                          const Tolerance& tolerance) {
   const Shape& shape = expected.shape();
   if (shape.size() == 2 && actual.shape() == Shape{shape[1], shape[0]} && expected.size() > 0) {
     Lookalike transposed = Transposed(expected);
@@ -256,7 +256,7 @@ Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
       Agree(expected, actual, tolerance)) {
     return "holds the right values in the right order";
   }
-  if (Cause repeated = FindRepetition(expected, actual, tolerance)) return repeated;
+  if (MaybeCause repeated = FindRepetition(expected, actual, tolerance)) return repeated;
   if (const auto kept = Corner(actual, expected); kept && Agree(expected, *kept, tolerance)) {
     return fmt::format("holds the right values, then {} as padding",
                        CountNonZero(*kept) == CountNonZero(actual) ? "zeros" : "other values");

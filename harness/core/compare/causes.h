@@ -13,7 +13,7 @@ namespace shardcheck {
 
 // A cause is a predicate, such as "holds zeros", and is named only if it accounts for every wrong
 // value. Tensors are read a block at a time, so they may be of any size.
-using Cause = std::optional<std::string>;
+using MaybeCause = std::optional<std::string>;
 
 // What the tensor would hold if `cause` were true.
 struct Lookalike {
@@ -39,11 +39,11 @@ struct Mismatch {
   std::function<Band(size_t dim)> band;
 };
 
-Cause FindCause(const Mismatch& mismatch);
+MaybeCause FindCause(const Mismatch& mismatch);
 
 // For tensors of different shapes: a transpose, another view, copies, padding or a cut.
-Cause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
-                     const Tolerance& tolerance);
+MaybeCause FindShapeCause(const TensorSource& expected, const TensorSource& actual,
+                          const Tolerance& tolerance);
 
 // Whether tensors of one size agree in row-major order. Stops at the first block that does not.
 bool Agree(const TensorSource& expected, const TensorSource& actual, const Tolerance& tolerance);

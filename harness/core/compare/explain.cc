@@ -48,8 +48,8 @@ std::string ExplainDifference(const Tensor& expected, const Piece& piece,
   const TensorSource whole(expected);
   const TensorSource values(piece.values);
   const TensorSource held = values.View(0, RowMajor(owed.shape()));
-  if (Cause cause = FindCause({TensorSource(owed), held, tolerance, errors,
-                               LookalikeParts(whole, piece.region, suspects), band})) {
+  if (MaybeCause cause = FindCause({TensorSource(owed), held, tolerance, errors,
+                                    LookalikeParts(whole, piece.region, suspects), band})) {
     return *cause;
   }
   const int64_t worst = errors.absolute.index;

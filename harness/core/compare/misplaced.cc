@@ -132,7 +132,7 @@ std::string DescribeMoves(Moves moves, std::string_view noun, std::string_view w
 }
 
 // The shards of a flat parameter need not end where rows do.
-Cause MisplacedParts(const Mismatch& mismatch) {
+MaybeCause MisplacedParts(const Mismatch& mismatch) {
   constexpr int64_t kPartsMax = 64;
   constexpr int64_t kPartElementsMin = 8;
   const int64_t size = mismatch.actual.size();
@@ -151,7 +151,7 @@ Cause MisplacedParts(const Mismatch& mismatch) {
 
 }  // namespace
 
-Cause FindMisplacement(const Mismatch& mismatch) {
+MaybeCause FindMisplacement(const Mismatch& mismatch) {
   const TensorSource& actual = mismatch.actual;
   if (actual.dtype() == DType::kBool || actual.dtype() != mismatch.expected.dtype()) return {};
   const size_t dims = actual.shape().size();

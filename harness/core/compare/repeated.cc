@@ -37,8 +37,8 @@ std::optional<std::string> CountCopies(const TensorSource& small, const TensorSo
 
 }  // namespace
 
-Cause FindRepetition(const TensorSource& expected, const TensorSource& actual,
-                     const Tolerance& tolerance) {
+MaybeCause FindRepetition(const TensorSource& expected, const TensorSource& actual,
+                          const Tolerance& tolerance) {
   if (const auto copies = CountCopies(expected, actual, tolerance)) {
     return fmt::format(
         "holds the right values repeated {}, as joining one replica from each rank would", *copies);

@@ -9,8 +9,8 @@ namespace shardcheck {
 
 // For tensors of different shapes, where one is whole copies of the other, joined along one
 // dimension or stacked.
-Cause FindRepetition(const TensorSource& expected, const TensorSource& actual,
-                     const Tolerance& tolerance);
+MaybeCause FindRepetition(const TensorSource& expected, const TensorSource& actual,
+                          const Tolerance& tolerance);
 
 // The expected values before the first wrong one, repeated to fill the shape. Nothing unless they
 // are one of several equal shards. `expected` must outlive the result.

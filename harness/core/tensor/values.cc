@@ -50,6 +50,35 @@ Number GeneratedNumber(uint64_t seed, uint64_t index, const DTypeInfo& info) {
   return static_cast<double>((uint64_t{1} << bits) + 2 * Shuffled(seed, index, bits - 1) + 1);
 }
 
+double WideFloat(uint64_t seed, uint64_t index, const DTypeInfo& info) {
+  const int bias = (1 << (info.exponent_bits - 1)) - 1;
+  const uint64_t code = Scramble(~seed + index);
+  // Half of the exponents are near 0, where the limits of narrower formats lie.
+  const int reach = (code & 1) != 0 ? bias - 2 : std::min(bias - 2, 32);
+  const int exponent = static_cast<int>((code >> 1) % (2 * reach - 1)) - reach + 2;
+  const double value = std::ldexp(GeneratedFloat(seed, index, info), exponent);
+  // A cast must not round a value to poison.
+  return std::abs(value) >= 32 && std::abs(value) < 256 ? -std::abs(value) : value;
+}
+
+std::string WideElement(uint64_t seed, uint64_t index, const DTypeInfo& info) {
+  Tensor element(info.dtype, {});
+  const uint64_t code = Scramble(seed ^ Scramble(index));
+  if (info.family == Family::kBool) {
+    element.Set(0, GeneratedNumber(seed, index, info));
+  } else if (code % 8 == 0) {
+    element.Set(0, 0);
+  } else if (info.family >= Family::kFloat) {
+    const bool is_complex = info.family == Family::kComplex;
+    element.Set(0, {WideFloat(seed, index, info), is_complex ? WideFloat(~seed, index, info) : 0});
+  } else {
+    // Poison has neither of the bits that are set here.
+    const uint64_t bits = Scramble(code) | (info.size_bytes == 1 ? 0x81 : 0x100);
+    return {reinterpret_cast<const char*>(&bits), static_cast<size_t>(info.size_bytes)};
+  }
+  return element.bytes();
+}
+
 }  // namespace
 
 uint64_t MixSeed(uint64_t seed, std::string_view text) {
@@ -70,6 +99,13 @@ Tensor StreamValues(uint64_t seed, std::string_view key, DType dtype, const Shap
 
 Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape) {
   return {dtype, shape, StreamValues(seed, key, dtype, shape).Block(0, ElementCount(shape))};
+}
+
+Tensor GenerateWideValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape) {
+  const uint64_t key_seed = MixSeed(seed, key);
+  std::string bytes;
+  for (int64_t i = 0; i < ElementCount(shape); ++i) bytes += WideElement(key_seed, i, Info(dtype));
+  return {dtype, shape, std::move(bytes)};
 }
 
 bool IsReferencePoison(const Tensor& tensor, int64_t index) {

@@ -19,6 +19,10 @@ Tensor GenerateValues(uint64_t seed, std::string_view key, DType dtype, const Sh
 // The same values, made when they are read.
 Tensor StreamValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
 
+// Values for a tensor that is only moved. Floats span the normal range of `dtype` up to a quarter
+// of its largest, integers use every bit, and one in eight is zero.
+Tensor GenerateWideValues(uint64_t seed, std::string_view key, DType dtype, const Shape& shape);
+
 // Poison is what a model holds before a load. No generated value equals it. The single device
 // holds kReferencePoison, and rank r holds kRankPoison + r % kPoisonPeriod.
 inline constexpr int kReferencePoison = 64;

@@ -60,5 +60,22 @@ TEST(Poison, IsRecognisedAfterRoundingToEightBits) {
   }
 }
 
+TEST(WideValues, SpanTheNormalRangeAndAreNeverPoison) {
+  using testing::AllOf, testing::Ge, testing::Le;
+  for (const DTypeInfo& info : AllDTypes()) {
+    const Tensor tensor = GenerateWideValues(1, "w", info.dtype, {4096});
+    std::set<double> sizes;
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      sizes.insert(std::abs(tensor.At(i).real()));
+      ASSERT_FALSE(IsRankPoison(tensor, i)) << info.name;
+    }
+    EXPECT_EQ(*sizes.begin(), 0) << info.name;
+    if (info.family < Family::kFloat) continue;
+    const int bias = (1 << (info.exponent_bits - 1)) - 1;
+    EXPECT_THAT(std::log2(*std::next(sizes.begin())), AllOf(Ge(1 - bias), Le(-0.7 * bias)));
+    EXPECT_THAT(std::log2(*sizes.rbegin()), AllOf(Ge(0.7 * bias), Le(bias - 1)));
+  }
+}
+
 }  // namespace
 }  // namespace shardcheck

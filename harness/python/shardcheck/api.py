@@ -138,6 +138,9 @@ class Subject:
     outputs: Callable[..., Any] | None = None
     properties: Sequence[str] | None = None
     about: str = ""
+    ignore: Sequence[str] = ()
+    # The properties that a stack can run. Unlike `properties`, it asks for none of them.
+    supports: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.build):
@@ -149,6 +152,9 @@ class Subject:
                 raise TypeError(f"{hook} must be a function")
         if not (callable(self.weights) or isinstance(self.weights, (str, os.PathLike, type(None)))):
             raise TypeError("weights must be a path, or a function that returns a dict or a path")
+        is_list = isinstance(self.ignore, (list, tuple))
+        if not is_list or not all(isinstance(glob, str) for glob in self.ignore):
+            raise TypeError('ignore takes a list of keys or globs, as in ignore=["*.inv_freq"]')
         require_budget(self.memory_budget)
         if self.strict not in (None, True, False) or self.reshards not in (True, False):
             raise TypeError("strict and reshards take True or False")

@@ -28,20 +28,31 @@ def grid_mesh(ctx: Context, outer: str, inner: str) -> Any:
     return cached_mesh(ctx.mesh.device_type, (ctx.world // across, across), (outer, inner))
 
 
+def chunk(tensor: torch.Tensor, dim: int, index: int, count: int) -> torch.Tensor:
+    length = tensor.shape[dim]
+    step = math.ceil(length / count)
+    start = min(index * step, length)
+    return tensor.narrow(dim, start, min(step, length - start))
+
+
 def part_on_mesh(full: torch.Tensor, mesh: Any, placements: Sequence[Any]) -> torch.Tensor:
     """This rank's elements, cut without a collective. The driver checks them against its layouts.
 
     distribute_tensor fails on uneven rows under FSDP2 over tensor parallelism, and on sums.
     """
     axes = list(zip(placements, mesh.shape, mesh.get_coordinate()))
-    if any(getattr(placement, "split_factor", 1) > 1 for placement in placements):
-        axes.reverse()
-    for placement, size, index in axes:
+    # The last axis cuts first. A strided shard counts the cuts of later axes in its split factor.
+    cuts: dict[int, int] = collections.defaultdict(lambda: 1)
+    nested = any(getattr(placement, "split_factor", 1) > 1 for placement in placements)
+    for placement, size, _ in reversed(axes):
         if hasattr(placement, "dim"):
-            length = full.shape[placement.dim]
-            step = math.ceil(length / size)
-            start = min(index * step, length)
-            full = full.narrow(placement.dim, start, min(step, length - start))
+            nested &= getattr(placement, "split_factor", 1) == cuts[placement.dim]
+            cuts[placement.dim] *= size
+    for placement, size, index in reversed(axes) if nested else axes:
+        if hasattr(placement, "dim"):
+            dim, count = placement.dim, 1 if nested else getattr(placement, "split_factor", 1)
+            parts = [chunk(chunk(full, dim, i, count), dim, index, size) for i in range(count)]
+            full = torch.cat(parts, dim) if count > 1 else parts[0]
         elif placement.is_partial() and size > 1:
             # No term is the sum, and they add up to it exactly.
             full = full * {0: -1, size - 1: 2}.get(index, 0)

@@ -20,7 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 class SubjectTest(pytest.Item):
     def runtest(self) -> None:
         options = self.config.getoption("shardcheck") or self.config.getini("shardcheck")
-        outcome = run_command(["run", f"{self.path}::{self.name}", *shlex.split(options)], {})
+        classes = [node.name for node in self.listchain() if isinstance(node, pytest.Class)]
+        target = f"{self.path}::{'.'.join([*classes, self.name])}"
+        outcome = run_command(["run", target, *shlex.split(options)], {})
         # A check that could not run fails too: a skip would go unseen.
         if outcome.code != 0:
             pytest.fail(outcome.text, pytrace=False)
@@ -32,6 +34,6 @@ class SubjectTest(pytest.Item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> SubjectTest | None:
-    if isinstance(obj, Subject) and isinstance(collector, pytest.Module):
+    if isinstance(obj, Subject) and isinstance(collector, (pytest.Module, pytest.Class)):
         return SubjectTest.from_parent(collector, name=name)
     return None

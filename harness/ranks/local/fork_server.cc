@@ -139,7 +139,7 @@ bool ForkServer::AwaitReady(Seconds patience) {
   if (reply->at("event") == "raised") RefuseImport(*reply);
   ready_ = true;
   greeting_ = *reply;
-  return !reply->at("cuda_started").get<bool>();
+  return reply->value("forkable", true);
 }
 
 void ForkServer::RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const {

@@ -118,17 +118,21 @@ std::string NestedList(const Tensor& tensor, size_t dim, int64_t& next) {
   return "[" + Join(items, ", ") + "]";
 }
 
-std::string TensorExpression(const Tensor& tensor, bool exact, bool tame) {
+std::string TensorExpression(const Tensor& tensor, bool exact, bool tame, bool wide = false) {
   const Family family = Info(tensor.dtype()).family;
-  for (int64_t i = 0; exact && i < tensor.size(); ++i) exact = std::isfinite(tensor.At(i).real());
+  // A double holds only so many of an integer's digits.
+  const double limit = family < Family::kFloat ? 0x1p53 : HUGE_VAL;
+  for (int64_t i = 0; exact && i < tensor.size(); ++i)
+    exact = std::abs(tensor.At(i).real()) < limit;
   if (int64_t next = 0; exact && family != Family::kComplex && tensor.size() > 0)
     return "torch.tensor(" + NestedList(tensor, 0, next) + DTypeArgument(tensor.dtype()) + ")";
   const std::string values = family < Family::kFloat
                                  ? "torch.randint(2**30, " + Describe(tensor.shape()) + ")"
                                  : "torch.randn(" + SizeArguments(tensor.shape()) + ")";
   const bool casts = tensor.dtype() != DType::kFloat32;
-  return values + (tame ? ".div(8)" : "") +
-         (casts ? ".to(" + TorchDType(tensor.dtype()) + ")" : "");
+  const std::string drawn =
+      values + (tame ? ".div(8)" : "") + (casts ? ".to(" + TorchDType(tensor.dtype()) + ")" : "");
+  return wide ? "extreme(" + drawn + ")" : drawn;
 }
 
 // Whether a new model's own state has the keys, shapes and dtypes of the checkpoint.
@@ -204,7 +208,7 @@ Lines WriteCheckpoint(const Scene& scene, Blanks& blanks) {
     return Expand("random_checkpoint", built);
   }
   const bool exact = IsListedExactly(plan.source);
-  blanks.Set("random_values", !exact);
+  if (!exact || scene.attempt.wide) blanks.Set("random_values");
   Names items;
   Lines lines = {""};
   for (const auto& [key, tensor, same_as] : plan.source) {
@@ -214,7 +218,7 @@ Lines WriteCheckpoint(const Scene& scene, Blanks& blanks) {
     } else {
       items.push_back(Dump(key) + ": " +
                       (golden ? "golden[" + Dump("source/" + key) + "]"
-                              : TensorExpression(tensor, exact, tame)));
+                              : TensorExpression(tensor, exact, tame, scene.attempt.wide)));
     }
   }
   for (const Step& step : plan.stages.back().steps) {

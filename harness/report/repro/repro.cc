@@ -80,12 +80,53 @@ void DescribeSubject(const ReproContext& context, Blanks& blanks) {
                         {"places", PlaceList(context.subject_places)},
                         {"golden", PlaceList(context.golden_places)},
                         {"dtypes", "{" + Join(dtypes, ", ") + "}"},
-                        {"subject", "getattr(subjects, " + Dump(context.subject) + ")"}});
-  if (IsIdentifier(context.subject)) blanks.values["subject"] = "subjects." + context.subject;
+                        {"subject", "subjects"}});
+  // A subject in a class is "Class.name".
+  std::string& path = blanks.values["subject"];
+  for (const std::string& name : Split(context.subject, '.'))
+    path =
+        IsIdentifier(name) ? path + "." + name : fmt::format("getattr({}, {})", path, Dump(name));
+}
+
+// Sets the flags that decide which helpers the program gets.
+void NoteNeeds(const Program& program, Blanks& script) {
+  for (const auto& [step, at_step, after] : program) {
+    if (at_step.Has("optimizer") || step.op == Op::kNameOptimizer) script.Set("optimizer");
+    if (step.op == Op::kFill && at_step.Has("sharded") && !at_step.Has("summons"))
+      script.Set("fills_dtensors");
+  }
+}
+
+// Returns the statements that run the case's earlier cases in a world of `world`, and adds their
+// checkpoints to the script's values.
+Lines WriteEarlierCases(const ReproContext& context, const Failure& failure, int world,
+                        Blanks& script) {
+  Lines lines;
+  for (size_t i = 0; i < failure.attempt.earlier.size(); ++i) {
+    const Case& test_case = failure.smallest.after[i];
+    const Failure earlier = {test_case, test_case, failure.attempt.earlier[i]};
+    const Attempt& attempt = earlier.attempt;
+    if (attempt.sharded().ranks.empty()) continue;
+    const Scene scene(context, earlier);
+    const std::string name = fmt::format("checkpoint_{}", i + 1);
+    (script.blocks["values"] += WriteCheckpoint(scene, script)).push_back(name + " = checkpoint");
+    for (size_t stage = 1; stage < attempt.stages.size(); ++stage) {
+      if (attempt.plan.stages[stage].world != world) continue;
+      const Program program = ProgramOf(scene, stage, attempt.plan.stages[stage].steps.size());
+      Blanks blanks = program.front().blanks;
+      blanks.values["name"] = name;
+      blanks.blocks["body"] = WriteProgram(scene, program);
+      blanks.Set("files", attempt.plan.keeps_files && stage + 1 == attempt.stages.size());
+      NoteNeeds(program, script);
+      lines += Expand("earlier", blanks);
+    }
+  }
+  if (!lines.empty()) lines.insert(lines.begin(), "global checkpoint");
+  return lines;
 }
 
 // Adds a function for each stage up to the one at fault, and the calls that launch them.
-void DescribeStages(const Scene& scene, Blanks& script) {
+void DescribeStages(const ReproContext& context, const Scene& scene, Blanks& script) {
   const Witness witness = WitnessOf(scene);
   Lines& lines = script.blocks["stages"] = witness.reference;
   Names launches;
@@ -94,7 +135,9 @@ void DescribeStages(const Scene& scene, Blanks& script) {
     const Program program =
         last ? witness.program : ProgramOf(scene, i, scene.attempt.plan.stages[i].steps.size());
     Blanks blanks = program.front().blanks;
-    Lines& body = blanks.blocks["body"] = WriteProgram(scene, program);
+    Lines& body = blanks.blocks["body"] =
+        WriteEarlierCases(context, scene.failure, scene.attempt.plan.stages[i].world, script);
+    body += WriteProgram(scene, program);
     if (last && scene.failure.flaky) {
       if (blanks.Has("peers")) body.emplace_back("dist.barrier()");
       body = Under(fmt::format("for attempt in range({}):  # The fault shows only at times.",
@@ -109,11 +152,7 @@ void DescribeStages(const Scene& scene, Blanks& script) {
     const std::string ranks = blanks.Has("fake") ? fmt::format("[{}]", witness.rank)
                                                  : "range(" + blanks.values["world"] + ")";
     launches.push_back(fmt::format("launch({}, {}, folder)", blanks.values["stage"], ranks));
-    for (const auto& [step, at_step, after] : program) {
-      if (at_step.Has("optimizer") || step.op == Op::kNameOptimizer) script.Set("optimizer");
-      if (step.op == Op::kFill && at_step.Has("sharded") && !at_step.Has("summons"))
-        script.Set("fills_dtensors");
-    }
+    NoteNeeds(program, script);
   }
   script.values["launches"] = Join(launches, " and ");
 }
@@ -144,8 +183,8 @@ std::string ReproScript(const ReproContext& context, const Failure& failure) {
   blanks.blocks["story"] = Comment(context.story);
   DescribeSubject(context, blanks);
   if (!blanks.Has("subject")) DescribePlainModel(scene, blanks);
-  DescribeStages(scene, blanks);
-  blanks.blocks["values"] = WriteCheckpoint(scene, blanks);
+  DescribeStages(context, scene, blanks);
+  blanks.blocks["values"] += WriteCheckpoint(scene, blanks);
   Lines lines = Prune(Expand("script", blanks));
   // A long script gives up its docstrings first, and then its blank lines.
   for (const bool drops_blanks : {false, true}) {

@@ -39,7 +39,11 @@ bool FollowsRecipes(const Attempt& attempt) {
 }
 
 const Attempt& AttemptToRepeat(const ReproContext& context, const Failure& failure) {
-  const bool stands_in = failure.control != nullptr &&
+  // A script cannot spell a control's forward pass, a dataclass of the user's, or what earlier
+  // cases of the subject's left behind.
+  const bool stands_in = failure.control != nullptr && !HistoryRunsForward(failure.smallest) &&
+                         failure.smallest.after.empty() &&
+                         !failure.control->model->state.facts().value("dataclass", false) &&
                          !HoldsGeneratedModels(context.subject_file) &&
                          (failure.smallest.shard != kOwn || FollowsRecipes(*failure.control));
   return stands_in ? *failure.control : failure.attempt;
@@ -82,6 +86,7 @@ void NoteRecipes(Scene& scene) {
   const Spread& spread = scene.attempt.spread;
   blanks.Set("empty_shard", spread.empty_shard);
   blanks.Set("strided_shards", spread.strided || any_of({"fsdp2_tp"}));
+  blanks.Set("lone_strided", spread.lone_strided);
   blanks.Set("partial", spread.partial || any_of({"dtensor_partial"}));
   const bool by_hand = blanks.Has("strided_shards") || blanks.Has("partial");
   blanks.values["distribute"] = by_hand ? "distribute" : "distribute_tensor";
@@ -116,6 +121,7 @@ Scene::Scene(const ReproContext& context, const Failure& failure)
   blanks.Set("subject",
              &attempt == &failure.attempt && !HoldsGeneratedModels(context.subject_file));
   blanks.Set("fake", fake);
+  blanks.Set("wide", attempt.wide);
   blanks.Set("resizes", failure.smallest.model.params != failure.smallest.saved.params);
   blanks.Set("cuda", !fake && context.device == "cuda");
   blanks.Set("golden", failure.golden != nullptr && blanks.Has("subject"));

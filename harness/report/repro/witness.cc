@@ -219,6 +219,10 @@ class EntryWitness {
     blanks_.values["torch_dtype"] = TorchDType(want.dtype);
     blanks_.values["subclass"] = Dump(want.subclass);
     blanks_.values["text"] = Dump(want.text.substr(0, kSpelledBytesMax));
+    blanks_.values["owner"] = scene_.OwnerOf(want.key, blanks_);
+    blanks_.values["item"] = Dump(SplitKey(want.key).second);
+    blanks_.Set("wants_parameter", want.role == Role::kParameter);
+    blanks_.Set("wants_buffer", want.role == Role::kBuffer);
     blanks_.Set("wants_subclass", !want.subclass.empty());
     blanks_.Set("nested_object", want.text.find_first_of("[{(") != std::string::npos ||
                                      want.text.size() > kSpelledBytesMax);
@@ -320,9 +324,11 @@ class EntryWitness {
     }
     blanks_.values["actual"] = blanks_.Has("subclass") ? "dense(" + actual + ")" : actual;
     blanks_.values["expected"] = expected;
-    // Files may hold master weights, and FSDP1's mixed precision rounds buffers.
+    // Files may hold master weights, and FSDP1's mixed precision rounds buffers. A rank may widen a
+    // non-persistent one.
     const Holding* want = scene_.attempt.failed_check ? Held(check_.expected, 0, key) : held;
-    const bool casts = held == nullptr || want == nullptr || held->dtype != want->dtype;
+    const bool casts = held == nullptr || want == nullptr || held->dtype != want->dtype ||
+                       held->role == Role::kTransient;
     blanks_.values["lax"] = std::string(casts ? ", check_dtype=False" : "") +
                             (blanks_.Has("cuda") ? ", check_device=False" : "");
   }

@@ -28,8 +28,10 @@ Features ChoicesIn(const Features& traits) {
   return choices;
 }
 
-std::optional<KnownBug> ListedBug(const std::vector<KnownBug>& known, const Failure& failure) {
+std::optional<KnownBug> ListedBug(const std::vector<KnownBug>& known, const Failure& failure,
+                                  bool fixed = false) {
   for (const KnownBug& bug : known) {
+    if (bug.fixed != fixed) continue;
     for (const Symptom& symptom : bug.symptoms) {
       if (symptom.Matches(failure.finding(), failure.features)) return bug;
     }
@@ -108,10 +110,13 @@ Failure Cause::Reported(const std::vector<KnownBug>& known) const {
   reported.known = ListedBug(known, failure_);
   const auto unlisted = std::find_if(variants_.begin(), variants_.end(),
                                      [&](const Failure& one) { return !ListedBug(known, one); });
-  if (!reported.known || unlisted == variants_.end()) return reported;
-  reported = *unlisted;
-  reported.hits = 1;
-  reported.also_with.clear();
+  if (reported.known && unlisted != variants_.end()) {
+    reported = *unlisted;
+    reported.hits = 1;
+    reported.also_with.clear();
+  }
+  if (const auto returned = ListedBug(known, reported, true); returned && !reported.known)
+    reported.cause = DescribeReturn(*returned);
   return reported;
 }
 

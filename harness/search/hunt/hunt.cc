@@ -161,11 +161,11 @@ Case Hunt::Draw(Ground& ground, uint64_t seed) {
   });
 }
 
-bool Hunt::Observe(const Turn& turn, const Attempt& attempt) {
+Lesson Hunt::Observe(const Turn& turn, const Attempt& attempt) {
   const Case& test_case = turn.test_case;
   const Verdict& verdict = attempt.verdict;
   coverage_.Add(Words(test_case), verdict.compared());
-  if (verdict.outcome == Outcome::kNotRun) return false;
+  if (verdict.outcome == Outcome::kNotRun) return Lesson::kNothingNew;
   if (!verdict.compared()) {
     // Nobody asked for this model, so one that cannot be checked takes nothing from the others.
     constexpr size_t kReasonBytesMax = 110;
@@ -175,14 +175,15 @@ bool Hunt::Observe(const Turn& turn, const Attempt& attempt) {
     } else {
       ++turn.result.not_run["no verdict: " + reason];
     }
-    return false;
+    return Lesson::kNothingNew;
   }
   for (Cause& cause : causes_) {
     if (cause.Foretells(test_case) &&
         !(verdict.found() && cause.MayExplain(test_case, verdict.finding)))
       cause.NoteMiss(test_case);
   }
-  return verdict.found() && !Absorbed(test_case, verdict.finding);
+  const bool is_new = verdict.found() && !Absorbed(test_case, verdict.finding);
+  return is_new ? Lesson::kNewFailure : Lesson::kNothingNew;
 }
 
 bool Hunt::Absorbed(const Case& test_case, const Finding& finding) {

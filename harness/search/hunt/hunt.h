@@ -45,7 +45,7 @@ class Hunt : private Strategy {
   };
 
   std::optional<Turn> Next() override;
-  bool Observe(const Turn& turn, const Attempt& attempt) override;
+  Lesson Observe(const Turn& turn, const Attempt& attempt) override;
   void Investigate(Failure failure) override;
 
   bool WantsMore(const Ground& ground) const;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from ..compat import (
     DTensor,
@@ -58,6 +60,16 @@ class Holding:
         """A DTensor has strides of its own, and can keep bad ones round a dense shard."""
         whole = not isinstance(self.value, DTensor) or self.value.is_contiguous()
         return whole and self.local is not None and self.local.is_contiguous()
+
+
+def tensor_bytes(tensor: torch.Tensor) -> bytes:
+    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    size = dense.numel() * dense.element_size()
+    return bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
+
+
+def holds_dataclass(value: Any) -> bool:
+    return any(map(dataclasses.is_dataclass, tree_leaves(value)))
 
 
 def spell_value(value: Any) -> str:

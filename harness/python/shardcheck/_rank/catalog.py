@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -29,7 +29,21 @@ def import_subjects(path: str) -> dict[str, Subject]:
     # Cached bytecode can hide an edit made within the same second.
     with open(path, "rb") as source:
         exec(compile(source.read(), path, "exec", dont_inherit=True), vars(module))
-    return {key: value for key, value in vars(module).items() if isinstance(value, Subject)}
+    return dict(subjects_in(module, name))
+
+
+def subjects_in(holder: Any, module: str, prefix: str = "") -> Iterator[tuple[str, Subject]]:
+    """Those of a module, and of the classes that it defines, as "Class.name"."""
+    tables = inspect.getmro(holder)[::-1] if inspect.isclass(holder) else [holder]
+    for key, value in {k: v for table in tables for k, v in vars(table).items()}.items():
+        if isinstance(value, Subject):
+            yield prefix + key, value
+        # Only a class under its own name, so that one which refers to itself ends the walk.
+        elif (
+            inspect.isclass(value)
+            and f"{value.__module__}.{value.__qualname__}" == f"{module}.{prefix}{key}"
+        ):
+            yield from subjects_in(value, module, f"{prefix}{key}.")
 
 
 def spelling(value: Any) -> Any:
@@ -122,5 +136,7 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "reshards": subject.reshards,
         "about": str(subject.about),
         "properties": spelling(subject.properties),
+        "supports": spelling(subject.supports),
+        "ignore": list(subject.ignore),
         "tolerances": [spelling(vars(rule)) for rule in subject.tolerances],
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._observe.holdings import Holding, spell_value
+from .._observe.holdings import Holding, spell_value, tensor_bytes
 from .._steps.large import BLOCK_BYTES, map_tensor, tensor_blocks
 from .._steps.run import Report
 
@@ -32,12 +32,6 @@ def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[s
     return tensors
 
 
-def tensor_bytes(tensor: torch.Tensor) -> bytes:
-    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
-    size = dense.numel() * dense.element_size()
-    return bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
-
-
 def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str, Any]:
     """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
     entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
@@ -59,7 +53,7 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
             local_shape=local.shape,
             meta=local.is_meta,
             contiguous=holding.is_contiguous(),
-            trainable=holding.value.requires_grad,
+            trainable=(holding.value if holding.owner is None else holding.owner).requires_grad,
             address=holding.address(),
         )
     return entry

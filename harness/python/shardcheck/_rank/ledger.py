@@ -1,4 +1,4 @@
-"""Tells the driver of each collective, new group and state-dict call as it begins.
+"""Tells the driver of each collective and each new group as it begins.
 
 Collectives are caught at the dispatcher, which DTensor's and DDP's C++ calls also pass. A kernel
 on c10d's operators alone costs nothing elsewhere, unlike a dispatch mode, and works on releases
@@ -14,8 +14,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-
-from ..compat import state_api
 
 _KEY = "ADInplaceOrView"
 # Dropping a library removes its kernels.
@@ -92,11 +90,4 @@ def start_ledger(send: Send) -> None:
             group = str(arguments.get("group_name"))
             send({"event": "collective", "op": "new_group", "group": group, "members": members})
 
-    def on_state_call(arguments: dict[str, Any]) -> None:
-        flags = ("full_state_dict", "broadcast_from_rank0", "cpu_offload", "strict")
-        options = {flag: bool(getattr(arguments.get("info"), flag, False)) for flag in flags}
-        send({"event": "options", "loading": "state_dict" in arguments, **options})
-
     spy(dist.distributed_c10d, "_new_process_group_helper", on_new_group)
-    spy(state_api, "_load_model_state_dict", on_state_call)
-    spy(state_api, "_get_model_state_dict", on_state_call)

@@ -57,6 +57,10 @@ def probe(capability: str, ctx: Context) -> None:
         probe_forward(which, ctx)
     elif kind == "optimizer":
         probe_optimizer(which, ctx)
+    elif kind == "collectives":
+        tensor = model.bias.detach().to(getattr(torch, which))
+        dist.broadcast(tensor, 0)
+        dist.all_gather([tensor.clone() for _ in range(ctx.world)], tensor)
     elif kind == "flag":
         getattr(state_api.StateDictOptions, which)
     elif capability == "async_save":

@@ -134,6 +134,10 @@ def end_descendants() -> None:
                 os.waitpid(pid, 0)
 
 
+def count_threads() -> int:
+    return len(os.listdir("/proc/self/task"))
+
+
 def start(wire: Wire, request: dict[str, Any]) -> None:
     path = request["file"]
     subjects = functools.lru_cache(None)(lambda: import_subjects(path) if path else {})
@@ -142,9 +146,13 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
         torch = importlib.import_module("torch")
         importing = "torch.distributed"
         importlib.import_module("shardcheck._rank.rank")
+        importlib.import_module("shardcheck._steps.hooks").watch_state_calls()
         importing = "file"
+        threads = count_threads()
         if request["preload"]:
             subjects()
+        # A fork has none of its parent's threads, and would wait for ever on a pool of them.
+        forkable = count_threads() <= threads and not torch.cuda.is_initialized()
         meeting = request["meeting"]
         met = importlib.import_module("shardcheck._rank.meeting").meet(**meeting) if meeting else {}
     except BaseException as error:
@@ -154,7 +162,7 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
     prctl(_PR_SET_PDEATHSIG, 0)
     gc.freeze()
     try:
-        wire.send({"event": "ready", "cuda_started": torch.cuda.is_initialized(), **met})
+        wire.send({"event": "ready", "forkable": forkable, **met})
         Server(wire, subjects).serve()
     finally:
         end_descendants()

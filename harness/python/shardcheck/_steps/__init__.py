@@ -29,7 +29,7 @@ from .optimizers import (
     step_update,
 )
 from .run import Run
-from .running import step_outputs, step_rehearse
+from .running import step_observe_calls, step_outputs, step_rehearse
 from .settings import step_observe_settings, step_settle, step_unsettle
 from .state_steps import (
     step_copy_saved,
@@ -68,6 +68,7 @@ STEPS: dict[str, Callable[..., None]] = {
     "poison": step_poison,
     "fill": step_fill,
     "observe": step_observe,
+    "observe:calls": step_observe_calls,
     "observe:extra_state": step_observe_extra_state,
     "observe:modes": step_observe_modes,
     "observe:optimizer": step_observe_optimizer,

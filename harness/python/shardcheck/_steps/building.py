@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._observe.holdings import dict_holdings
+from .._observe.holdings import dict_holdings, holds_dataclass
 from .._observe.subclasses import is_dense
 from .._rank.catalog import resolve_params, unspelled_options
 from ..recipes import COLLECTIONS, apply_stacks, is_container, materialize
@@ -104,7 +104,9 @@ def step_describe(run: Run) -> None:
     ]
     facts = {"modules": modules, "options": unspelled_options(run.subject)}
     run.report(Report("live", run.holdings(), facts=facts))
-    run.report(Report("state", dict_holdings(run.model.state_dict())))
+    state = dict_holdings(run.model.state_dict())
+    objects = [held.value for held in state if held.role == "object"]
+    run.report(Report("state", state, facts={"dataclass": holds_dataclass(objects)}))
 
 
 def step_shard(

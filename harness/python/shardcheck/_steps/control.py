@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._observe.holdings import holds_dataclass
 from .._observe.subclasses import dense_values, is_dense
 from .._observe.tree import Node
 from ..api import Context
@@ -17,13 +19,26 @@ from ..recipes import RECIPES, apply_stacks
 
 
 class PlainModule(nn.Module):
-    def forward(self) -> None:
-        raise NotImplementedError("a control only holds state")
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Uses every parameter once, which is all that a wrapper can tell of a pass."""
+        own = [p for p in self._parameters.values() if p is not None]
+        # FSDP1 leaves views of its flat parameter as attributes.
+        own += [value for value in vars(self).values() if isinstance(value, torch.Tensor)]
+        for tensor in own:
+            x = x + (tensor.to_local() if isinstance(tensor, DTensor) else tensor).sum().float()
+        for child in self.children():
+            x = child(x)
+        return x
 
 
 class PlainModuleWithExtraState(PlainModule):
+    def __init__(self, state: Any) -> None:
+        super().__init__()
+        # Any other state is replaced by one that a script can spell.
+        self.kept = [copy.deepcopy(state) if holds_dataclass(state) else {"step": 1}]
+
     def get_extra_state(self) -> Any:
-        return {"step": 1}
+        return self.kept[0]
 
     def set_extra_state(self, state: Any) -> None:
         pass
@@ -34,7 +49,9 @@ def plain_copy(module: nn.Module, copies: dict[int, Any]) -> Any:
     if id(module) in copies:
         return copies[id(module)]
     has_extra = type(module).get_extra_state is not nn.Module.get_extra_state
-    plain = copies[id(module)] = PlainModuleWithExtraState() if has_extra else PlainModule()
+    plain = copies[id(module)] = (
+        PlainModuleWithExtraState(module.get_extra_state()) if has_extra else PlainModule()
+    )
     for name, parameter in module._parameters.items():
         if parameter is not None:
             values = None if is_dense(parameter) else dense_values(parameter)

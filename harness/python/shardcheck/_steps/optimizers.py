@@ -13,6 +13,7 @@ import torch.distributed as dist
 from .._observe.holdings import Holding, dict_holdings, hold
 from ..compat import cuda_calls_allowed, dcp, state_api
 from ..routes import route_options, save_optimizer
+from .hooks import call_hook
 from .run import Report, Run
 
 
@@ -116,8 +117,9 @@ def optimizer_state(run: Run, route: str, **flags: Any) -> Any:
     if route in ("plain", "state_dict"):
         return copy.deepcopy(run.optimizer.state_dict())
     if route == "own":
-        assert run.subject.save_optimizer is not None
-        return run.subject.save_optimizer(run.model, run.optimizer, run.ctx)
+        hook = run.subject.save_optimizer
+        assert hook is not None
+        return call_hook(run, "save_optimizer", None, hook, run.model, run.optimizer, run.ctx)
     with cuda_calls_allowed():
         options = route_options(route, **flags)
         return state_api.get_optimizer_state_dict(run.model, run.optimizer, options=options)
@@ -140,8 +142,9 @@ def restore_optimizer(run: Run, route: str, state: Any, **flags: Any) -> None:
     if route in ("plain", "state_dict"):
         run.optimizer.load_state_dict(state)
     elif route == "own":
-        assert run.subject.load_optimizer is not None
-        run.subject.load_optimizer(run.model, run.optimizer, state, run.ctx)
+        hook = run.subject.load_optimizer
+        assert hook is not None
+        call_hook(run, "load_optimizer", state, hook, run.model, run.optimizer, state, run.ctx)
     else:
         with cuda_calls_allowed():
             options = route_options(route, **flags)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from .._observe.holdings import dict_holdings
+from .._observe.uses import self_contained
 from ..compat import DTensor
 from .building import same_randomness
+from .control import PlainModule
 from .run import Report, Run
 
 
 def named_outputs(run: Run) -> Mapping[str, Any]:
     """In eval mode, so that neither dropout nor running statistics depend on the rank."""
+    if isinstance(run.originals[""], PlainModule):
+        return {"output": run.model(torch.zeros(1, device=run.ctx.device))}
     assert run.subject.outputs is not None
     modes = [(module, module.training) for module in run.model.modules()]
     run.model.eval()
@@ -32,6 +37,14 @@ def named_outputs(run: Run) -> Mapping[str, Any]:
 @torch.no_grad()
 def step_outputs(run: Run, name: str) -> None:
     run.report(Report(name, dict_holdings(named_outputs(run)), True))
+
+
+@torch.no_grad()
+def step_observe_calls(run: Run, name: str) -> None:
+    # The property that runs the model says so if it fails.
+    with contextlib.suppress(Exception):
+        paths = self_contained(run.originals, lambda: named_outputs(run))
+        run.report(Report(name, facts={"self_contained": paths}))
 
 
 def step_rehearse(run: Run, history: str, key: str = "") -> None:

@@ -16,6 +16,7 @@ from ..compat import DTensor
 from ..meshes import part_on_mesh
 from ..routes import load_by, save_by, state_for
 from .building import seed_torch
+from .hooks import call_hook
 from .run import Report, Run, object_report
 
 
@@ -101,6 +102,10 @@ def transposed_storage(value: Any) -> Any:
     return value.transpose(0, -1).contiguous().transpose(0, -1)
 
 
+def other_values(value: torch.Tensor) -> torch.Tensor:
+    return value.double().neg().to(value.dtype) if value.is_floating_point() else value.clone()
+
+
 def load_state(run: Run, route: str, state: dict[str, Any], strict: bool, **flags: Any) -> Any:
     seed_torch(run)
     if route == "plain":
@@ -109,7 +114,7 @@ def load_state(run: Run, route: str, state: dict[str, Any], strict: bool, **flag
         assert run.subject.reference is not None
         return run.subject.reference(run.model, state)
     if route == "own":
-        return run.subject.load(run.model, state, run.ctx)
+        return call_hook(run, "load", state, run.subject.load, run.model, state, run.ctx)
     return load_by(route, run.model, state, strict=strict, **flags)
 
 
@@ -120,16 +125,21 @@ def step_load(
     flags: Mapping[str, Any] | None = None,
     keys: Sequence[str] | None = None,
     strided: bool = False,
+    other: bool = False,
     saved: bool = False,
+    versions: bool = False,
     watch: str = "",
     name: str = "",
 ) -> None:
-    """Loads the source, its `keys` only, or what was last `saved`.
+    """Loads the source, its `keys` only, `other` values, or what was last `saved`.
 
+    With `versions`, a saved dict keeps the `_metadata` that has its modules' versions.
     `watch` names reports of the dict before and after; `name`, one of the keys that did not fit.
     """
-    state = run.saved if saved else {**run.source, **run.objects}
-    state = {key: state[key] for key in (state if keys is None else keys)}
+    source = {key: other_values(v) for key, v in run.source.items()} if other else run.source
+    state = run.saved if saved else {**source, **run.objects}
+    if not versions:
+        state = {key: state[key] for key in (state if keys is None else keys)}
     if strided:
         state = {key: transposed_storage(value) for key, value in state.items()}
     if route not in ("plain", "reference", "own"):
@@ -149,8 +159,10 @@ def step_load(
 def plain_state(run: Run) -> dict[str, Any]:
     """A hook may put a subclass into another dtype. What counts is what the model holds."""
     state = run.model.state_dict()
-    stored = {held.key: held.local for held in run.holdings() if held.subclass}
-    return {key: value if stored.get(key) is None else stored[key] for key, value in state.items()}
+    for held in run.holdings():
+        if held.subclass and held.local is not None and held.key in state:
+            state[held.key] = held.local
+    return state
 
 
 def save_state(run: Run, route: str, submodule: str | None = None, **flags: Any) -> Any:
@@ -159,7 +171,7 @@ def save_state(run: Run, route: str, submodule: str | None = None, **flags: Any)
     if route in ("own", "adapters"):
         hook = run.subject.save if route == "own" else run.subject.save_adapters
         assert hook is not None
-        return hook(run.model, run.ctx)
+        return call_hook(run, "save", None, hook, run.model, run.ctx)
     module = None
     if submodule is not None:
         parent, _, name = submodule.rpartition(".")

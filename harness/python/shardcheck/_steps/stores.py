@@ -18,6 +18,7 @@ import torch.distributed as dist
 
 from ..compat import FullyShardedDataParallel, cuda_calls_allowed, dcp, fsdp1_api, state_api
 from ..routes import state_for
+from .hooks import call_hook
 from .optimizers import optimizer_state, restore_optimizer
 from .run import Run, object_report
 from .state_steps import load_state, save_state, step_poison
@@ -108,8 +109,10 @@ def step_save_file(run: Run, route: str) -> None:
     meet_ranks()
 
 
-def step_load_file(run: Run, route: str) -> None:
+def step_load_file(run: Run, route: str, versions: bool) -> None:
     state = torch.load(files_path(run), map_location="cpu", weights_only=False)
+    if not versions:
+        state["model"] = dict(state["model"])
     if run.optimizer is not None:
         given = route != "broadcast" or run.ctx.rank == 0
         restore_optimizer(run, route, state["optimizer"] if given else {})
@@ -137,7 +140,8 @@ def step_load_rank_file(run: Run, fsdp1_type: str) -> None:
 
 
 def step_own_files(run: Run, hook: str) -> None:
-    getattr(run.subject, hook)(run.model, files_path(run), run.ctx)
+    step = "save" if hook == "write" else "load"
+    call_hook(run, step, None, getattr(run.subject, hook), run.model, files_path(run), run.ctx)
 
 
 def step_store_source(run: Run, damage: str = "") -> None:

@@ -80,4 +80,4 @@ def deepspeed_zero(*, stage: int = 3, **zero: Any) -> Any:
     options = {"stage": stage, "reduce_bucket_size": 10_000, "allgather_bucket_size": 10_000}
     options["stage3_gather_16bit_weights_on_model_save"] = True
     stack = DeepSpeedStack({**options, **zero})
-    return stack_hooks(stack, reshards=False, properties=["load", "save", "reshard"])
+    return stack_hooks(stack, reshards=False, supports=["load", "save", "reshard"])

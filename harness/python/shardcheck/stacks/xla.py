@@ -101,7 +101,7 @@ def fabric_xla_fsdp(*, checkpoint: str = "sharded", key: str = "model", **strate
     check_option("checkpoint", checkpoint, "sharded", "full")
     hooks = stack_hooks(XlaStack(key, {"state_dict_type": checkpoint, **strategy}))
     # The wrapper takes only float32, and a full checkpoint loads only before set-up.
-    hooks.update(dtype="float32", reshards=False, properties=["save", "reshard"])
+    hooks.update(dtype="float32", reshards=False, supports=["save", "reshard"])
     if checkpoint == "full":
         del hooks["read"]
     return hooks

@@ -1,4 +1,4 @@
-#include "harness/run/version.h"
+#include "harness/core/base/version.h"
 
 #include "tests/unit/expect.h"
 
