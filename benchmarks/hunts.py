@@ -21,7 +21,7 @@ import tomli
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 SHARDCHECK = os.environ.get("SHARDCHECK", str(ROOT / ".venv/bin/shardcheck"))
 OUT = ROOT / ".shardcheck/hunts"
-FOUND_MIN = 22
+FOUND_MIN = 24
 
 Record = dict[str, Any]
 
@@ -62,11 +62,14 @@ def repro_exits(finding: Record, release: str, code: int) -> bool:
     return subprocess.run(command, capture_output=True, check=False).returncode == code
 
 
+def report_of(release: str) -> Any:
+    return json.loads((OUT / release / "report.json").read_text())
+
+
 def first_find(bug: Record) -> Record | None:
     """The earliest shrunk finding whose repro script shows the bug, and passes once it is fixed."""
-    findings: list[Record] = json.loads((OUT / bug["shows"] / "report.json").read_text())[
-        "findings"
-    ]
+    groups: list[Record] = report_of(bug["shows"])["findings"]
+    findings = [one for group in groups for one in (group, *group["other_symptoms"])]
     for finding in sorted(findings, key=lambda one: one["found_after"]):
         if (
             stands_for(finding, bug)
@@ -98,6 +101,8 @@ def main() -> int:
         wanted = options.only is None or release in options.only
         if wanted or not (OUT / release / "report.json").exists():
             hunt(release, options.minutes, options.seed)
+        report = report_of(release)
+        print(f"{release}: {report['cases']['compared']} cases, {len(report['findings'])} findings")
     print("| Bug | Hunted in | Found after | Its repro passes on |\n|---|---|---|---|")
     found = 0
     for bug in bugs:

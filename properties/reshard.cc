@@ -237,7 +237,10 @@ PropertyOptions ReshardOptions(const Subject& subject, const std::vector<int>& w
   const bool restores_plain = !subject.Has("write") || subject.Has("read_plain");
   Option restore = kRestore.When([=](const Case& c) { return shared(c) && restores_plain; });
   restore.even = subject.Has("write") && !subject.Has("read");
-  return PropertyOptions{Among(kSavedWorld, sizes).When(portable),
+  Option saved_world = Among(kSavedWorld, sizes).When(portable);
+  // Most of the hunt's cases stay in one small world, which is cheap.
+  saved_world.even = !subject.generated;
+  return PropertyOptions{saved_world,
                          Among(kSavedShard, subject.shards).When(portable),
                          kSavedWrappers.When(wrapped),
                          restore,

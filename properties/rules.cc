@@ -123,6 +123,19 @@ std::optional<std::string> QuantizedRule(const Setting& setting, const Property&
   return std::nullopt;
 }
 
+std::optional<std::string> RenamingRule(const Setting& setting) {
+  const Inventory& model = setting.model;
+  if (!setting.subject.generated || !model.RenamesKeys()) return std::nullopt;
+  if (UsesFsdp1(setting.test_case)) return "FSDP1 asserts that no hook renames a parameter's key";
+  for (const Holding* parameter : model.Parameters()) {
+    const std::string owner = parameter->key.substr(0, parameter->key.rfind('.'));
+    if (model.state.Find(parameter->key) == nullptr &&
+        std::ranges::count(setting.test_case.stacks, owner, &Stack::path) > 0)
+      return "a wrapper hides a key from the hook that renames it";
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> FakeRule(const Case& test_case) {
   if (UsesFsdp1(test_case) || Contains(RecipesUsed(test_case), "ddp")) {
     return "FSDP1 and DDP need real storage, which fake ranks do not have";
@@ -140,10 +153,7 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
   const Property& property = FindProperty(test_case.property);
   const Names recipes = RecipesUsed(test_case);
   if (auto rule = RecipeRule(setting.model, recipes)) return rule;
-  if (setting.subject.generated && setting.model.RenamesKeys() &&
-      (UsesFsdp1(test_case) || test_case.stacks.size() > 1)) {
-    return "FSDP1 and wrappers inside a module do not follow a hook that renames its keys";
-  }
+  if (auto rule = RenamingRule(setting)) return rule;
   if (kFsdp1State.IsOn(test_case) && test_case.world == 1)
     return "FSDP1 does not shard on one rank";
   if (kFsdp1State.In(test_case) == "local" && test_case.shard != "fsdp1") {

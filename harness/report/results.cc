@@ -16,7 +16,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
   const Finding& finding = failure.finding();
   Json encoded = {{"subject", result.subject},
                   {"file", result.file.string()},
-                  {"property", result.property},
+                  {"property", failure.smallest.property},
                   {"kind", Name(failure.kind())},
                   {"code", Name(failure.code())},
                   {"step", finding.step},
@@ -34,8 +34,11 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
                   {"repro", failure.repro_file.string()}};
   if (failure.found_after_seconds) {
     encoded["case"]["features"] = failure.features;
-    encoded.update(
-        {{"found_after", *failure.found_after_seconds}, {"also_with", failure.also_with}});
+    encoded.update({{"found_after", *failure.found_after_seconds},
+                    {"also_with", failure.also_with},
+                    {"other_symptoms", Json::array()}});
+    for (const Failure& other : failure.other_symptoms)
+      encoded["other_symptoms"].push_back(EncodeFailure(result, other));
   }
   if (!failure.cause.empty()) encoded["cause"] = failure.cause;
   if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;

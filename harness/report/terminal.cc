@@ -50,6 +50,11 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
     lines.push_back(
         {"also with", Join({failure.also_with.begin(), failure.also_with.end()}, " · ")});
   }
+  for (const Failure& other : failure.other_symptoms) {
+    lines.push_back(
+        {"also shows as", fmt::format("{} in {}: {}", Headline(other.kind()), other.finding().step,
+                                      other.repro_file.string())});
+  }
   if (failure.blame != Blame::kUnknown && !failure.found_after_seconds)
     lines.push_back({"fault", DescribeBlame(failure)});
   if (!failure.on_cpu.empty()) lines.push_back({"on a CPU", failure.on_cpu});

@@ -162,6 +162,7 @@ void Session::Conclude(PropertyResult& result) {
     for (Failure& failure : *failures) {
       try {
         SaveFailure(request_.out, context, failure);
+        for (Failure& other : failure.other_symptoms) SaveFailure(request_.out, context, other);
       } catch (const BadInput& error) {
         // The finding matters more than its files.
         terminal_.PrintError(error.what());

@@ -42,21 +42,31 @@ int64_t DrawIndex(const Space& space, int world) {
 // A fault hides those behind it, so the hunt's cases have few unusual things each.
 constexpr int64_t kUnusualModelOneIn = 7;
 constexpr int64_t kUnusualOptionOneIn = 4;
+constexpr int64_t kLargeWorldOneIn = 16;
 
 int64_t DrawSparseIndex(int64_t size, int64_t one_in) {
   return size > 1 && OneIn(one_in) ? 1 + Below(size - 1) : 0;
 }
 
-// The hunt leans to the recipes that people train with, and to the cheapest world that splits.
+// DTensor works out each operator anew for each shape, which takes most of a case's time. These
+// sizes give even, uneven and empty shards on 2, 3 and 4 ranks.
+int64_t DrawHuntedIndex(const Space& space, int world) {
+  constexpr int64_t kAnySizeOneIn = 12;
+  if (!space.ordered() || OneIn(kAnySizeOneIn)) return DrawIndex(space, world);
+  return space.IndexOf(AnyOf(std::vector{1, 3, 4, 4})).value_or(0);
+}
+
+// The hunt leans to the recipes that people train with, and to the cheapest world that splits. A
+// case on four ranks costs as much as seven on one.
 void LeanLikeAHunt(const Domain& domain, Case& test_case) {
   const bool bare = FamilyOf(test_case.shard) == "dtensor" || test_case.shard == "unsharded";
-  if (bare && !OneIn(3))
-    test_case.shard = AnyOf(Names{"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp", "fsdp2_tp"});
+  if ((bare || IsTwoDimensional(test_case.shard)) && !OneIn(3))
+    test_case.shard = AnyOf(Names{"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp"});
   const std::vector<int>& worlds = domain.worlds();
-  if (IsTwoDimensional(test_case.shard)) {
-    if (!OneIn(3)) test_case.world = worlds.back();
-  } else if (test_case.world > 2 && !OneIn(3)) {
-    test_case.world = *std::lower_bound(worlds.begin(), worlds.end(), 2);
+  if (IsTwoDimensional(test_case.shard) && !OneIn(3)) {
+    test_case.world = worlds.back();
+  } else if (test_case.world > 2 && !OneIn(kLargeWorldOneIn)) {
+    test_case.world = AnyOf(std::vector{worlds.front(), *std::ranges::lower_bound(worlds, 2)});
   }
   test_case.meta &= OneIn(2);
 }
@@ -103,8 +113,9 @@ Case DrawCase(const Domain& domain, uint64_t seed) {
     const Case settings = DrawSettings(domain);
     Point point;
     for (const Axis& axis : domain.axes()) {
-      point.push_back(axis.sparse ? DrawSparseIndex(axis.space->size(), kUnusualModelOneIn)
-                                  : DrawIndex(*axis.space, settings.world));
+      point.push_back(axis.sparse       ? DrawSparseIndex(axis.space->size(), kUnusualModelOneIn)
+                      : domain.sparse() ? DrawHuntedIndex(*axis.space, settings.world)
+                                        : DrawIndex(*axis.space, settings.world));
     }
     const auto move = [&](size_t axis) {
       const int64_t size = domain.axes()[axis].space->size();

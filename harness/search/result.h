@@ -38,6 +38,8 @@ struct Failure {
   std::optional<double> found_after_seconds;
   Features features;
   std::set<std::string> also_with;
+  // In a hunt: other failures that have the same trigger.
+  std::vector<Failure> other_symptoms;
   // Set if the failure is a known bug's.
   std::optional<KnownBug> known;
   // Where the saved case and the repro script are, once they are written.

@@ -8,26 +8,6 @@ namespace {
 // A cause that shows on one route under this many recipes is expected under all, and conversely.
 constexpr int kShowingsForAnalogy = 3;
 
-Features NeedsOf(const Case& smallest) {
-  Features needs = Traits(smallest);
-  // These say only which tensor or world was taken, and any other may do as well.
-  std::erase_if(needs, [](const std::string& trait) {
-    return trait.starts_with("entry=") || trait.starts_with("saved_world=");
-  });
-  return needs;
-}
-
-// "groups" for "groups=empty_last". A missing, an extra and a misshapen key take different paths.
-Features ChoicesIn(const Features& traits) {
-  Features choices;
-  for (const std::string& trait : traits) {
-    const bool apart = trait == "damage=missing" || trait == "damage=extra";
-    const bool freezes = trait == "history=freeze" || trait == "dtypes=mixed_frozen";
-    choices.insert(apart ? trait : freezes ? "frozen" : trait.substr(0, trait.find('=')));
-  }
-  return choices;
-}
-
 std::optional<KnownBug> ListedBug(const std::vector<KnownBug>& known, const Failure& failure,
                                   bool fixed = false) {
   for (const KnownBug& bug : known) {

@@ -1,5 +1,7 @@
 #include "harness/search/hunt/coverage.h"
 
+#include "harness/core/tensor/values.h"
+
 namespace shardcheck {
 namespace {
 
@@ -9,6 +11,18 @@ void ForEachPair(const Features& words, Visit visit) {
     for (auto second = std::next(first); second != words.end(); ++second)
       visit(std::pair(*first, *second));
   }
+}
+
+std::vector<uint64_t> Triples(const Features& words) {
+  std::vector<uint64_t> triples;
+  std::vector<uint64_t> pairs;
+  std::vector<uint64_t> singles;
+  for (const std::string& word : words) {
+    for (const uint64_t pair : pairs) triples.push_back(MixSeed(pair, word));
+    for (const uint64_t single : singles) pairs.push_back(MixSeed(single, word));
+    singles.push_back(MixSeed(0, word));
+  }
+  return triples;
 }
 
 }  // namespace
@@ -21,6 +35,11 @@ double Coverage::Novelty(const Features& words) const {
     sum += 1.0 / (1 + (found == pairs_.end() ? 0 : found->second.drawn));
     ++count;
   });
+  for (const uint64_t triple : Triples(words)) {
+    const auto found = triples_.find(triple);
+    sum += 1.0 / (1 + (found == triples_.end() ? 0 : found->second));
+    ++count;
+  }
   return count == 0 ? 0 : sum / count;
 }
 
@@ -30,6 +49,7 @@ void Coverage::Add(const Features& words, bool compared) {
     ++counts.drawn;
     counts.compared += compared ? 1 : 0;
   });
+  for (const uint64_t triple : Triples(words)) ++triples_[triple];
 }
 
 void Coverage::Add(const Coverage& other) {

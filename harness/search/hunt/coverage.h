@@ -2,13 +2,14 @@
 
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "harness/search/features.h"
 
 namespace shardcheck {
 
-// Which pairs of words cases have had together.
+// Which pairs and triples of words cases have had together.
 class Coverage {
  public:
   // How new a case with these words would be, from 0 to 1.
@@ -28,6 +29,8 @@ class Coverage {
   };
 
   std::map<std::pair<std::string, std::string>, Counts> pairs_;
+  // How often each was drawn, by a hash of its words.
+  std::unordered_map<uint64_t, int> triples_;
 };
 
 }  // namespace shardcheck

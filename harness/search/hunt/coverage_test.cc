@@ -12,6 +12,15 @@ TEST(Coverage, PrefersPairsThatWereDrawnLeast) {
   EXPECT_EQ(coverage.Novelty({"a", "b"}), 0.5);
 }
 
+TEST(Coverage, PrefersANewTripleOfOldPairs) {
+  Coverage pairs;
+  for (const Features& words : {Features{"a", "b"}, Features{"b", "c"}, Features{"a", "c"}})
+    pairs.Add(words, true);
+  Coverage triple;
+  triple.Add({"a", "b", "c"}, true);
+  EXPECT_GT(pairs.Novelty({"a", "b", "c"}), triple.Novelty({"a", "b", "c"}));
+}
+
 TEST(Coverage, CountsOnlyComparedCasesAsCover) {
   Coverage coverage;
   coverage.Add({"a", "b"}, true);

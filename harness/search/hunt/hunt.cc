@@ -6,6 +6,7 @@
 #include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
 #include "harness/search/draw.h"
+#include "harness/search/hunt/symptoms.h"
 #include "harness/search/search.h"
 #include "harness/search/vary.h"
 
@@ -227,6 +228,16 @@ void Hunt::Minimize(Failure& failure) {
     ShowsAgain(failure, ground.domain.Normalized(*plain), false);
   }
   const Domain& domain = GroundOf(failure.smallest.property).domain;
+  // Every later step is cheaper on fewer ranks, and under the first recipe.
+  for (const int world : domain.worlds()) {
+    Case fewer = failure.smallest;
+    if (std::exchange(fewer.world, world) <= world ||
+        ShowsAgain(failure, domain.Normalized(fewer), false))
+      break;
+  }
+  if (const auto plainer = WithShard(failure.smallest, domain.subject().shards.front());
+      plainer && *plainer != failure.smallest)
+    ShowsAgain(failure, domain.Normalized(*plainer), false);
   const Case start = failure.smallest;
   // A word whose loss alone ended the failure is not tried without again.
   Features needed;
@@ -292,22 +303,29 @@ void Hunt::Explain(Clock::time_point deadline) {
 }
 
 std::vector<PropertyResult> Hunt::Results(const std::vector<KnownBug>& known) const {
+  std::vector<Failure> unlisted;
+  std::vector<Failure> listed;
+  for (const Cause& cause : causes_) {
+    Failure failure = cause.Reported(known);
+    const auto same = std::ranges::find_if(listed, [&](const Failure& seen) {
+      return failure.known && seen.known->id == failure.known->id &&
+             seen.smallest.property == failure.smallest.property;
+    });
+    if (same != listed.end()) {
+      same->hits += failure.hits;
+    } else {
+      (failure.known ? listed : unlisted).push_back(std::move(failure));
+    }
+  }
+  unlisted = GroupSymptoms(std::move(unlisted), trial_.subject());
   std::vector<PropertyResult> results;
   for (const Ground& ground : grounds_) {
     PropertyResult& result = results.emplace_back(ground.result);
-    for (const Cause& cause : causes_) {
-      Failure failure = cause.Reported(known);
-      if (failure.smallest.property != result.property) continue;
-      const auto same =
-          std::find_if(result.known.begin(), result.known.end(), [&](const Failure& seen) {
-            return failure.known && seen.known->id == failure.known->id;
-          });
-      if (same != result.known.end()) {
-        same->hits += failure.hits;
-      } else {
-        (failure.known ? result.known : result.failures).push_back(std::move(failure));
-      }
-    }
+    const auto is_its = [&](const Failure& one) {
+      return one.smallest.property == result.property;
+    };
+    std::ranges::copy_if(unlisted, std::back_inserter(result.failures), is_its);
+    std::ranges::copy_if(listed, std::back_inserter(result.known), is_its);
   }
   return results;
 }

@@ -53,6 +53,25 @@ Features Traits(const Case& test_case) {
   return traits;
 }
 
+Features NeedsOf(const Case& smallest) {
+  Features needs = Traits(smallest);
+  // These say only which tensor or world was taken, and any other may do as well.
+  std::erase_if(needs, [](const std::string& trait) {
+    return trait.starts_with("entry=") || trait.starts_with("saved_world=");
+  });
+  return needs;
+}
+
+Features ChoicesIn(const Features& traits) {
+  Features choices;
+  for (const std::string& trait : traits) {
+    const bool apart = trait == "damage=missing" || trait == "damage=extra";
+    const bool freezes = trait == "history=freeze" || trait == "dtypes=mixed_frozen";
+    choices.insert(apart ? trait : freezes ? "frozen" : trait.substr(0, trait.find('=')));
+  }
+  return choices;
+}
+
 Features Words(const Case& test_case) {
   Features words = Traits(test_case);
   words.insert({"property=" + test_case.property, "shard=" + test_case.shard,

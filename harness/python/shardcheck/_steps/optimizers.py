@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .._observe.holdings import Holding, dict_holdings, hold
-from ..compat import cuda_calls_allowed, dcp, state_api
+from ..compat import DTensor, cuda_calls_allowed, dcp, state_api
 from ..routes import route_options, save_optimizer
 from .hooks import call_hook
 from .run import Report, Run
@@ -52,7 +52,10 @@ def step_update(run: Run, scale: float, unused: str = "", keep_gradients: bool =
         # As in training, FSDP1's original parameters have no gradient where they have no part.
         absent = held.owner is not None and owner.numel() == 0
         if owner.requires_grad and key != unused and not absent:
-            owner.grad = ((owner.detach().abs() + 0.25) * scale).to(owner.dtype)
+            # An operator on a DTensor costs far more than one on its local tensor.
+            owner.grad = gradient = owner.detach().clone()
+            local = gradient._local_tensor if isinstance(gradient, DTensor) else gradient
+            local.copy_((local.abs() + 0.25) * scale)
     run.optimizer.step()
     if run.scheduler is not None:
         run.scheduler.step()
