@@ -1,5 +1,6 @@
 // reshard: files that one world saves hold one device's state, and restore it in another world.
 
+#include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
 #include "properties/plan/steps.h"
 #include "properties/plan/training.h"
@@ -93,9 +94,16 @@ Step LoadFilesStep(const Setting& setting) {
     return {Op::kLoadDcp,
             {{"form", kFormat.In(test_case)}, {"extras", ExtrasOf(test_case)}, {"name", kExtras}}};
   }
-  return {Op::kLoadFile,
-          {{"route", plain ? ReferenceRoute(setting) : test_case.route},
-           {"versions", KeepsVersions(setting)}}};
+  Step load = {Op::kLoadFile,
+               {{"route", plain ? ReferenceRoute(setting) : test_case.route},
+                {"versions", KeepsVersions(setting)}}};
+  // A save may leave out what the subject ignores, which only its own load can be expected to know.
+  for (const Holding& entry : setting.model.state.holdings()) {
+    if (load.arguments["route"] != kOwn && entry.role != Role::kObject &&
+        MatchesAny(setting.subject.ignore, entry.key))
+      load.arguments["ignored"].push_back(entry.key);
+  }
+  return load;
 }
 
 // Updates change the model, so it is filled again before it is saved.

@@ -83,6 +83,10 @@ class KeyJudge {
                    BadShards{want_.key, misfit->problem}};
     }
     if (auto fault = CompareValues(std::get<std::vector<Piece>>(assembled))) return fault;
+    return JudgeFlags();
+  }
+
+  std::optional<Fault> JudgeFlags() const {
     if (auto fault = Ask(Code::kNotContiguous)) return fault;
     return Ask(want_.trainable ? Code::kFrozen : Code::kUnfrozen);
   }
@@ -221,21 +225,28 @@ class KeyJudge {
   std::vector<Held> held_;
 };
 
-// One finding for the faults of the most basic kind.
-Finding Summarize(const std::vector<Fault>& faults) {
-  const auto is_more_basic = [](const Fault& a, const Fault& b) {
-    return KindOf(a.code) < KindOf(b.code);
-  };
-  Finding finding = {std::min_element(faults.begin(), faults.end(), is_more_basic)->code};
-  std::set<int> ranks;
+// One finding for each kind of fault, the most basic first.
+std::vector<Finding> Summarize(const std::vector<Fault>& faults) {
+  std::map<Kind, Finding> by_kind;
+  std::map<Kind, std::set<int>> ranks;
   for (const Fault& fault : faults) {
-    if (KindOf(fault.code) != finding.kind()) continue;
+    const Kind kind = KindOf(fault.code);
+    Finding& finding = by_kind.try_emplace(kind, Finding{fault.code}).first->second;
     finding.keys.push_back(fault.key);
-    ranks.insert(fault.ranks.begin(), fault.ranks.end());
+    ranks[kind].insert(fault.ranks.begin(), fault.ranks.end());
     if (finding.keys.size() <= kKeysDetailedMax) finding.details.push_back(fault.detail);
   }
-  finding.ranks.assign(ranks.begin(), ranks.end());
-  return finding;
+  std::vector<Finding> findings;
+  for (auto& [kind, finding] : by_kind) {
+    finding.ranks.assign(ranks[kind].begin(), ranks[kind].end());
+    findings.push_back(std::move(finding));
+  }
+  return findings;
+}
+
+// Whether a model draws the buffer `key` at random as it is built.
+bool IsRandom(const Report* built, const std::string& key) {
+  return built != nullptr && Contains(built->facts().value("random", Names()), key);
 }
 
 }  // namespace
@@ -265,6 +276,7 @@ Tolerances ChooseTolerances(const Report& expected, const State& source,
 Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& sightings) {
   Verdict verdict;
   std::vector<Fault> faults;
+  std::vector<Fault> lesser;
   std::string obstacle;
   int compared = 0;
   for (const Holding& want : expected.report.holdings()) {
@@ -281,12 +293,21 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
           fmt::format("'{}' is a non-persistent buffer; with init=\"meta\" it is compared only "
                       "after your own load",
                       want.key));
+    } else if (want.role == Role::kTransient && expected.meta &&
+               IsRandom(expected.built, want.key)) {
+      verdict.notes.insert(fmt::format(
+          "'{}' is a random non-persistent buffer; with init=\"meta\" it is not compared",
+          want.key));
     } else if (KeyJudge judge(expected, want, sightings, verdict);
                const auto problem = judge.Obstacle()) {
       if (obstacle.empty()) obstacle = fmt::format("'{}' {}", want.key, *problem);
     } else {
       ++compared;
-      if (std::optional<Fault> fault = judge.Judge()) faults.push_back(std::move(*fault));
+      if (std::optional<Fault> fault = judge.Judge()) {
+        if (auto flags = KindOf(fault->code) == Kind::kValues ? judge.JudgeFlags() : std::nullopt)
+          lesser.push_back(std::move(*flags));
+        faults.push_back(std::move(*fault));
+      }
       if (want.local && !expected.computed &&
           HidesSwappedShards(*want.local, expected.tolerances.at(want.key))) {
         verdict.notes.insert(
@@ -295,17 +316,21 @@ Verdict JudgeTensors(const Expectation& expected, const std::vector<Sighting>& s
     }
   }
 
-  std::optional<Finding> finding = CompareKeys(expected.report, sightings, expected.what);
-  if (!finding && expected.built != nullptr) finding = CompareTies(expected.report, sightings);
-  if (!faults.empty()) {
-    Finding summary = Summarize(faults);
-    if (!finding || summary.kind() < finding->kind()) finding = std::move(summary);
+  std::vector<Finding> findings = Summarize(faults);
+  if (auto keys = CompareKeys(expected.report, sightings, expected.what))
+    findings.insert(findings.begin(), std::move(*keys));
+  if (auto tie = expected.built != nullptr ? CompareTies(expected.report, sightings) : std::nullopt)
+    findings.push_back(std::move(*tie));
+  std::ranges::stable_sort(findings, {}, &Finding::kind);
+  std::ranges::move(Summarize(lesser), std::back_inserter(findings));
+  for (Finding& finding : findings) {
+    if (finding.step.empty()) finding.step = expected.step;
+    finding.what = expected.what;
   }
-  if (finding) {
-    if (finding->step.empty()) finding->step = expected.step;
-    finding->what = expected.what;
+  if (!findings.empty()) {
     verdict.outcome = Verdict::Outcome::kFinding;
-    verdict.finding = std::move(*finding);
+    verdict.finding = std::move(findings.front());
+    verdict.beside.assign(findings.begin() + 1, findings.end());
   } else if (!obstacle.empty() || compared == 0) {
     verdict.outcome = Verdict::Outcome::kInconclusive;
     verdict.reason = obstacle.empty() ? "the model has no tensor to compare" : obstacle;

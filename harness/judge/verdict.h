@@ -180,6 +180,8 @@ struct Verdict {
 
   Outcome outcome = Outcome::kAgree;
   Finding finding;
+  // Findings of other kinds that the same comparison shows.
+  std::vector<Finding> beside;
   // For the last three outcomes.
   std::string reason;
   // What the user should know about what was and was not compared.

@@ -60,6 +60,7 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
     error_type = message.at("type");
     error_text = message.at("text");
     stack = DecodeFrames(message.at("frames"));
+    deliberate = message.value("deliberate", false);
     global_state = message.value("global_state", Json());
   } else {
     SHARDCHECK_ASSERT(event == "finished");

@@ -50,6 +50,8 @@ struct RankRecord {
   std::string error_text;
   // Where it raised, crashed or stands. Empty if unknown.
   Frames stack;
+  // Whether a raise statement or an assertion made the exception.
+  bool deliberate = false;
   // The end of what it printed.
   std::string log;
   // Settings that outlast a case, as the rank left them.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 
 #include "harness/judge/endings.h"
 #include "harness/judge/narrowed.h"
@@ -81,6 +82,10 @@ bool Assessment::MakeChecks() {
     const Evidence& expected = attempt_.stages[plan.Locate(check.expected).first];
     const Evidence& actual = attempt_.stages[plan.Locate(check.actual).first];
     Tolerances tolerances = TolerancesOf(check, expected);
+    for (auto& [key, tolerance] : tolerances) {
+      if (attempt_.left_unjudged && !tolerance.exact())
+        tolerance.atol = std::numeric_limits<double>::max();
+    }
     Verdict verdict =
         JudgeCheck(check, {setting_, plan.source, expected, actual, tolerances, narrowed, folder_});
     if (unproved && !verdict.found()) continue;

@@ -51,11 +51,12 @@ std::vector<Case> CasesBefore(const Case& failed, const std::deque<Case>& histor
 }
 
 // Nobody asked for a crowded world, so a model need not fit one.
-std::optional<std::string> WhyNoCrowd(const Verdict& verdict) {
+std::optional<std::string> WhyNoCrowd(const Attempt& attempt) {
+  const Verdict& verdict = attempt.verdict;
   const Finding& finding = verdict.finding;
   if (verdict.outcome == Outcome::kInconclusive) return verdict.reason;
   if (verdict.found() && finding.CutsCaseShort() &&
-      (finding.step == "shard" || finding.step == "build"))
+      (finding.step == "shard" || finding.step == "build" || attempt.RefusedBySubject()))
     return Explain(finding).message;
   return std::nullopt;
 }
@@ -72,7 +73,11 @@ Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
 
 Search::Search(Trial& trial, const Foreknowledge& foreknowledge, const Progress& progress,
                PropertyResult& result)
-    : trial_(trial), foreknowledge_(foreknowledge), progress_(progress), result_(result) {}
+    : trial_(trial), foreknowledge_(foreknowledge), progress_(progress), result_(result) {
+  trial_.Expect([foreknowledge](const Case& test_case, const Finding& finding) {
+    return !foreknowledge.Covering(test_case, finding).empty();
+  });
+}
 
 bool Search::ShouldStop() const {
   return hopeless_ || result_.broken.size() >= kSetbacksMax ||
@@ -172,7 +177,7 @@ void Search::RecordSetback(const Case& test_case, const Attempt& attempt) {
 Lesson Search::Observe(const Turn& turn, const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
   Exploration& now = exploration_;
-  if (const auto why = now.in_crowd ? WhyNoCrowd(verdict) : std::nullopt) {
+  if (const auto why = now.in_crowd ? WhyNoCrowd(attempt) : std::nullopt) {
     if (++result_.not_run[fmt::format("the model does not run on {} ranks", kCrowdedWorld)] == 1) {
       result_.notes.insert(fmt::format("a case did not run on {} ranks: {}", kCrowdedWorld,
                                        Split(*why, '\n').front()));

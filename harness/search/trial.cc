@@ -92,15 +92,26 @@ std::optional<std::string> WhyLacking(Executor& executor, const std::string& cap
   return fmt::format("{} does not work here: {}", capability, *cause);
 }
 
-// Whether wide values may be to blame: something refused them, or computed with them.
+// Whether the case must run again with tame values: something refused the wide ones, or computed
+// with them.
 bool NeedsTameValues(const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
   if (verdict.outcome == Outcome::kBroken || verdict.outcome == Outcome::kInconclusive)
     return attempt.stages.back().end != Evidence::End::kTimeout;
-  return std::ranges::any_of(verdict.finding.details, [](const Detail& detail) {
-    const auto* values = std::get_if<WrongValues>(&detail);
-    return values != nullptr && !values->tolerance.exact();
-  });
+  if (verdict.agrees()) return attempt.left_unjudged;
+  return attempt.RefusedBySubject() ||
+         std::ranges::any_of(verdict.finding.details, [](const Detail& detail) {
+           const auto* values = std::get_if<WrongValues>(&detail);
+           return values != nullptr && !values->tolerance.exact();
+         });
+}
+
+// Whether the step that raised is a load that follows another into the same model.
+bool IsSecondLoad(const Steps& steps, const RankRecord& record) {
+  const auto failed = steps.begin() + record.steps_begun - 1;
+  return failed->op == Op::kLoad && std::any_of(steps.begin(), failed, [](const Step& step) {
+           return step.arguments.value("other", false);
+         });
 }
 
 }  // namespace
@@ -108,6 +119,14 @@ bool NeedsTameValues(const Attempt& attempt) {
 const Evidence& Attempt::reference() const { return stages.empty() ? kNothingRan : stages.front(); }
 
 const Evidence& Attempt::sharded() const { return stages.size() < 2 ? kNothingRan : stages.back(); }
+
+bool Attempt::RefusedBySubject() const {
+  if (!verdict.found() || verdict.finding.code != Code::kRaised || verdict.finding.ranks.empty())
+    return false;
+  const RankRecord& record = stages.back().ranks.at(verdict.finding.ranks.front());
+  return record.deliberate && !record.stack.empty() && !IsInTorch(record.stack.back()) &&
+         !ForeignFrames({record.stack.back()}).empty();
+}
 
 Trial::Trial(Executor& executor, const Subject& subject, std::vector<ToleranceRule> rules)
     : executor_(executor), subject_(subject), rules_(std::move(rules)) {
@@ -135,6 +154,10 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
   }
   Steps steps = BuildSteps(build, !executor_.HasValues(), control);
   steps.push_back({Op::kDescribe});
+  const bool fills_meta =
+      Contains(subject_.inits, "meta") && (Contains(subject_.loads, kOwn) || subject_.Has("read"));
+  if (fills_meta && !control && !subject_.compiled && executor_.HasValues())
+    steps.back().arguments["reseeded"] = true;
   if (subject_.Has("outputs") && !subject_.generated && !control && executor_.HasValues())
     steps.push_back(ReportStep(Op::kObserveCalls, kCallsReport));
   const Evidence evidence = perform(steps);
@@ -190,7 +213,19 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
     return attempt;
   }
   Attempt attempt = RunAlone(test_case, options, kMagnitudes.IsOn(test_case));
-  if (attempt.wide && NeedsTameValues(attempt)) attempt = RunAlone(test_case, options, false);
+  if (attempt.wide && NeedsTameValues(attempt)) {
+    const bool refused = attempt.RefusedBySubject();
+    attempt = RunAlone(test_case, options, false);
+    if (refused && attempt.verdict.agrees())
+      attempt.verdict.notes.insert("the subject refuses wide values, so it got tame ones");
+  }
+  if (is_expected_ && attempt.verdict.found() && is_expected_(test_case, attempt.verdict.finding)) {
+    for (Finding& other : attempt.verdict.beside) {
+      if (is_expected_(test_case, other)) continue;
+      std::swap(other, attempt.verdict.finding);
+      break;
+    }
+  }
   if (!options.control && !attempt.sharded().ranks.empty()) {
     if (history_.size() == kHistoryMax) history_.pop_front();
     history_.push_back(test_case);
@@ -208,6 +243,8 @@ std::optional<std::string> Trial::Excuse(const Case& test_case, const Attempt& a
     if (record.ending != Ending::kRaised || record.steps_begun == 0) continue;
     if (!subject_.generated && steps.at(record.steps_begun - 1).op == Op::kPrepareHistory)
       return fmt::format("the model cannot be given history={}", kHistory.In(test_case));
+    if (test_case.meta && attempt.RefusedBySubject() && IsSecondLoad(steps, record))
+      return "the subject's load refuses a model that has left the meta device";
     // Which dtypes a subject's own code sends is known only once it has.
     if (record.calls.empty() || !attempt.verdict.finding.CutsCaseShort()) continue;
     if (const auto capability = CapabilityToSend(record.calls.back().dtype)) {
@@ -348,10 +385,7 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
   if (!attempt.verdict.agrees() || options.reference_only) return;
 
   Assessment assessment(setting, rules, *folder, attempt);
-  if (attempt.wide && !assessment.OnlyMovesValues()) {
-    attempt.verdict = Verdict::Of(Outcome::kInconclusive, "one device computes with wide values");
-    return;
-  }
+  attempt.left_unjudged = attempt.wide && !assessment.OnlyMovesValues();
   for (size_t i = 1; i < plan.stages.size(); ++i) {
     PerformOnRanks(plan.stages[i], options.fresh, refused || !plan.may_refuse.empty(), attempt);
     if (refused && i + 1 == plan.stages.size()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -47,12 +48,17 @@ struct Attempt {
   std::vector<StepMemory> memory;
   // Whether its source spans the dtypes' ranges.
   bool wide = false;
+  // Whether it does, and some results are computed, so that only tame values can check them.
+  bool left_unjudged = false;
   // The runs of the case's `after`.
   std::vector<Attempt> earlier;
 
   // One device's stage, and the last that ran after it. Each has no ranks if there is none.
   const Evidence& reference() const;
   const Evidence& sharded() const;
+
+  // Whether the finding is that the subject's own code refused to go on, by raising or asserting.
+  bool RefusedBySubject() const;
 };
 
 // Runs cases of one subject, on one device and on ranks, and judges them.
@@ -68,6 +74,10 @@ class Trial {
 
   // A case that comes after others always starts with new processes.
   Attempt Run(const Case& test_case, const TrialOptions& options = {});
+
+  // Where a run shows several findings, the verdict is then one that is not expected. May be null.
+  using Expects = std::function<bool(const Case&, const Finding&)>;
+  void Expect(Expects is_expected) { is_expected_ = std::move(is_expected); }
 
   // The latest cases that ran, oldest first.
   const std::deque<Case>& history() const { return history_; }
@@ -98,6 +108,7 @@ class Trial {
   std::vector<ToleranceRule> rules_;
   std::map<std::string, Description> descriptions_;
   std::deque<Case> history_;
+  Expects is_expected_;
   WeightStore weights_{executor_, subject_};
 };
 

@@ -114,20 +114,21 @@ Verdict JudgeAgainstOneDevice(const Check& check, const Report& expected, const 
                        "no output of one device has a finite value");
   }
   const Setting& setting = grounds.setting;
-  Verdict verdict = JudgeTensors({.report = expected,
-                                  .tolerances = grounds.tolerances,
-                                  .step = check.step,
-                                  .what = check.what,
-                                  .built = check.live ? &setting.model.live : nullptr,
-                                  .meta = check.premise || setting.test_case.meta,
-                                  .transients = check.transients,
-                                  .any_strides = check.any_strides,
-                                  .whole = check.whole,
-                                  .poisoned = check.poisoned,
-                                  .objects = check.objects,
-                                  .values = setting.values,
-                                  .computed = check.precision >= Check::Precision::kUpdated},
-                                 sightings);
+  Verdict verdict =
+      JudgeTensors({.report = expected,
+                    .tolerances = grounds.tolerances,
+                    .step = check.step,
+                    .what = check.what,
+                    .built = check.live ? &setting.model.live : nullptr,
+                    .meta = check.premise || setting.test_case.meta,
+                    .transients = check.transients,
+                    .any_strides = check.any_strides,
+                    .whole = check.whole,
+                    .poisoned = check.poisoned,
+                    .objects = check.objects,
+                    .values = setting.values,
+                    .computed = setting.wide || check.precision >= Check::Precision::kUpdated},
+                   sightings);
   if (wanted.empty() && !check.needs_entries && !verdict.found()) return {};
   if (check.premise) verdict.notes.clear();
   if (check.premise && verdict.found() && verdict.finding.kind() == Kind::kValues) {
@@ -135,7 +136,6 @@ Verdict JudgeAgainstOneDevice(const Check& check, const Report& expected, const 
         Verdict::Outcome::kInconclusive,
         "known values could not be put into the shards: " + Explain(verdict.finding).message);
   }
-  if (on_one_device) verdict.finding.ranks.clear();
   return verdict;
 }
 
@@ -175,12 +175,17 @@ Verdict JudgeCheck(const Check& check, const Grounds& grounds) {
   } else {
     verdict = JudgeAgainstOneDevice(check, *expected, grounds);
   }
-  Finding& finding = verdict.finding;
-  finding.code = check.code.value_or(finding.code);
-  finding.what = check.what;
-  finding.origin = check.origin;
-  if (finding.step.empty()) finding.step = check.step;
-  if (!check.of_model && check.form != Check::Form::kKeys) finding.site = check.what;
+  const auto complete = [&](Finding& finding) {
+    finding.code = check.code.value_or(finding.code);
+    finding.what = check.what;
+    finding.origin = check.origin;
+    if (finding.step.empty()) finding.step = check.step;
+    if (!check.of_model && check.form != Check::Form::kKeys) finding.site = check.what;
+    if (finding.ranks == std::vector{kOneDevice} || finding.ranks == std::vector{kInFiles})
+      finding.ranks.clear();
+  };
+  complete(verdict.finding);
+  std::ranges::for_each(verdict.beside, complete);
   return verdict;
 }
 

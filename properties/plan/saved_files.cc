@@ -21,6 +21,17 @@ std::string ModelPrefix(const Checkpoint& checkpoint, const Report& expected) {
   return most == votes.end() ? "" : most->first;
 }
 
+// Whether each rank has a file of its own, with tensors that are not of the model's shapes.
+bool HoldsPieces(const Checkpoint& checkpoint, const Report& expected) {
+  if (checkpoint.format != "rank-files") return false;
+  const std::string prefix = ModelPrefix(checkpoint, expected);
+  return std::ranges::any_of(checkpoint.entries, [&](const Entry& entry) {
+    if (entry.tensor() == nullptr || !entry.key.starts_with(prefix)) return false;
+    const Holding* want = expected.Find(entry.key.substr(prefix.size()));
+    return want != nullptr && want->shape != entry.tensor()->values().shape();
+  });
+}
+
 Verdict DamagedFiles(const std::string& key, const std::string& problem) {
   return Verdict::Of({.code = Code::kFilesDamaged,
                       .keys = key.empty() ? Names() : Names{key},
@@ -75,7 +86,6 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
                                   .step = check.step,
                                   .what = check.what},
                                  {{kInFiles, &actual}});
-  verdict.finding.ranks.clear();
   if (!absent.empty()) {
     verdict.notes.insert(fmt::format(
         "the saved files do not have {} under the model's keys, so only loading them checked that",
@@ -90,6 +100,8 @@ Verdict JudgeSavedFiles(const Check& check, const Report& saved, const Grounds& 
   const bool own = grounds.setting.Uses("write");
   try {
     Checkpoint checkpoint = OpenCheckpoint(grounds.folder / "shardcheck-files", {});
+    if (own && HoldsPieces(checkpoint, saved))
+      return Unread("each rank's file has a piece that does not say where it belongs");
     // A further model may be an EMA, or one rank's shards, under the model's own keys.
     std::erase_if(checkpoint.entries,
                   [&](const Entry& entry) { return checkpoint.PartOf(entry.key) != nullptr; });

@@ -106,7 +106,7 @@ SUBJECTS = """
         model.weight = nn.Parameter(distribute_tensor(model.weight.data, ctx.mesh, placements))
 
     def load_all_but_bias(model, state, ctx):
-        local(model.weight).copy_(own_rows(state["weight"], ctx.rank, ctx.world))
+        local(model.weight).copy_(own_rows(state["weight"].detach(), ctx.rank, ctx.world))
 
     def with_empty(n):
         return nn.ParameterList([torch.ones(n), torch.ones(0)])
@@ -122,6 +122,50 @@ SUBJECTS = """
     with_recipe = subject(lambda n: WithRecipe(3, n), "load save")
     ignores_bias = subject(load=load_all_but_bias, ignore=["b*"])
     empty_parameter = subject(with_empty, "load save", shard=sc.choice("fsdp1", "fsdp2"))
+
+    def write_pieces(model, path, ctx):
+        path.mkdir(exist_ok=True)
+        pieces = {key: local(value) for key, value in model.state_dict().items()}
+        torch.save(pieces, path / f"rank{ctx.rank}.pt")
+        dist.barrier()
+
+    def read_pieces(model, path, ctx):
+        for key, piece in torch.load(path / f"rank{ctx.rank}.pt").items():
+            local(model.state_dict()[key]).copy_(piece)
+
+    def load_guarded(model, state, ctx):
+        assert all(value.float().norm().isfinite() for value in state.values()), "overflow"
+        assert model.weight.is_meta
+        model.to_empty(device=ctx.device)
+        load_by_copy(model, state, ctx)
+        for buffer in model.buffers():
+            buffer.normal_()
+
+    def with_noise(n):
+        model = linear(n)
+        model.register_buffer("noise", torch.randn(2), persistent=False)
+        return model
+
+    def save_on_few(model, ctx):
+        assert ctx.world <= 8, "one node only"
+        return gather(model, ctx)
+
+    def save_all_but_bias(model, ctx):
+        return {"weight": model.weight.full_tensor()}
+
+    pieces = subject(only="reshard", write=write_pieces, read=read_pieces, reshards=False)
+    guarded = subject(with_noise, load=load_guarded, init="meta")
+    few_savers = subject(only="save", save=save_on_few)
+    saves_no_bias = subject(
+        only="reshard", load=load_all_but_bias, save=save_all_but_bias, ignore=["b*"]
+    )
+
+    def load_through_half(model, state, ctx):
+        load_by_copy(model, {**state, "weight": state["weight"].half()}, ctx)
+
+    narrows = subject(
+        load=load_through_half, dtype="bfloat16", tolerances=[sc.tolerance("bias", atol=0.01)]
+    )
 """
 
 
@@ -159,17 +203,24 @@ def test_a_fixed_bug_that_returns_is_a_finding(driver):
     assert "zeroed-biases has returned" in result.finding("it")["message"]
 
 
-@pytest.mark.parametrize("narrowing", ['keys = ["b*"]', "params = { n = 1 }"])
-def test_a_failure_outside_an_expected_one_fails_the_gate(driver, narrowing):
-    source = """
+@pytest.mark.parametrize(
+    ("narrowing", "regression"),
+    [
+        ('keys = ["b*"]', 'state["weight"] = state["weight"] * 0'),
+        ("params = { n = 1 }", 'state["weight"] = state["weight"] * 0'),
+        ('kind = "values"', 'model.bias.requires_grad_(len(state["bias"]) > 1)'),
+    ],
+)
+def test_a_failure_outside_an_expected_one_fails_the_gate(driver, narrowing, regression):
+    source = f"""
         def load(model, state, ctx):
             if len(state["bias"]) == 1:
                 state["bias"] = state["bias"].abs() + 1
             if os.path.exists("regressed"):
-                state["weight"] = state["weight"] * 0
+                {regression}
             load_by_copy(model, state, ctx)
 
-        it = sc.subject(lambda n: nn.Linear(3, n), params={"n": sc.ints(1, 3)}, load=load)
+        it = sc.subject(lambda n: nn.Linear(3, n), params=dict(n=sc.ints(1, 3)), load=load)
     """
     (driver.folder / "suite.toml").write_text(f"""
         format = 1
@@ -224,6 +275,11 @@ def test_an_own_save_gets_ranks_whose_names_do_not_sort_as_numbers(run):
     noted = run("few_heads", "--cases", 3)
     assert (noted.code, noted.report["cases"]["compared"]) == (0, 3)
     assert "there are only 8 heads" in noted.out
+    assert run("few_savers", "--cases", 3).code == 0
+
+
+def test_a_tolerance_for_one_key_leaves_the_others_their_wide_values(run):
+    assert run("narrows", "--world", 1, "--cases", 10).finding("narrows")["keys"] == ["weight"]
 
 
 @pytest.mark.parametrize(
@@ -237,10 +293,13 @@ def test_an_own_save_gets_ranks_whose_names_do_not_sort_as_numbers(run):
         "with_recipe",
         "ignores_bias",
         "empty_parameter",
+        "pieces",
+        "guarded",
+        "saves_no_bias",
     ],
 )
 def test_an_unusual_but_correct_model_passes(run, name):
-    assert run(name, "--world", 2, "--cases", 8).code == 0
+    assert run(name, "--world", 2, "--cases", 12).code == 0
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,12 @@ std::string DescribeElement(const Tensor& tensor, int64_t index) {
   if (info.family == Family::kFloat && info.mantissa_bits <= 23) {
     return fmt::format("{}", static_cast<float>(value.real()));
   }
+  if (info.family < Family::kFloat && info.size_bytes == 8) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, tensor.Elements(index).data(), sizeof(bits));
+    return info.family == Family::kSigned ? fmt::format("{}", static_cast<int64_t>(bits))
+                                          : fmt::format("{}", bits);
+  }
   return fmt::format("{}", value.real());
 }
 

@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
+import dis
 import traceback
 from typing import Any
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` made it, and not an operation that failed."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    return (
+        last is not None
+        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
@@ -22,7 +34,8 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         {"file": frame.filename, "line": frame.lineno or 0, "function": frame.name}
         for frame in stack
     ]
-    return {"type": type(error).__name__, "text": text, "frames": frames}
+    name = type(error).__name__
+    return {"type": name, "text": text, "frames": frames, "deliberate": is_deliberate(error)}
 
 
 class BadTarget(Exception):

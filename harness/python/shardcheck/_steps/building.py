@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._observe.holdings import dict_holdings, holds_dataclass
+from .._observe.holdings import dict_holdings, holds_dataclass, tensor_bytes
 from .._observe.subclasses import is_dense
 from .._rank.catalog import resolve_params, unspelled_options
 from ..recipes import COLLECTIONS, apply_stacks, is_container, materialize
@@ -21,19 +21,19 @@ from .control import plain_copy, shard_as_seen
 from .run import Report, Run
 
 
-def seed_torch(run: Run) -> None:
-    torch.default_generator.manual_seed(0)
+def seed_torch(run: Run, seed: int = 0) -> None:
+    torch.default_generator.manual_seed(seed)
     if run.ctx.device.type == "cuda":
-        torch.cuda.manual_seed(0)
+        torch.cuda.manual_seed(seed)
 
 
 @contextlib.contextmanager
-def same_randomness(run: Run) -> Iterator[None]:
+def same_randomness(run: Run, seed: int = 0) -> Iterator[None]:
     """Makes every process draw the same values, whichever generator the subject uses."""
-    seed_torch(run)
+    seed_torch(run, seed)
     if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(0)
-    random.seed(0)
+        sys.modules["numpy.random"].seed(seed)
+    random.seed(seed)
     yield
     random.seed()
 
@@ -88,7 +88,21 @@ def step_simplify(run: Run) -> None:
     run.adopt(plain_copy(run.model, {}))
 
 
-def step_describe(run: Run) -> None:
+def random_transients(run: Run) -> list[str]:
+    """The non-persistent buffers that a build under another seed gives other values."""
+    held = {one.key: one.value for one in run.holdings() if one.role == "transient"}
+    if not held:
+        return []
+    with same_randomness(run, 1):
+        other = dict(run.subject.build(**run.params).named_buffers(remove_duplicate=False))
+    return [
+        key
+        for key, value in held.items()
+        if key in other and tensor_bytes(other[key].to(value.dtype)) != tensor_bytes(value)
+    ]
+
+
+def step_describe(run: Run, reseeded: bool = False) -> None:
     def holds_only(path: str, module: nn.Module) -> bool:
         # Older releases will not shard a collection even if it has a forward of its own.
         return isinstance(module, COLLECTIONS) if path else is_container(module)
@@ -102,7 +116,9 @@ def step_describe(run: Run) -> None:
         }
         for path, module in run.originals.items()
     ]
-    facts = {"modules": modules, "options": unspelled_options(run.subject)}
+    facts: dict[str, Any] = {"modules": modules, "options": unspelled_options(run.subject)}
+    if reseeded:
+        facts["random"] = random_transients(run)
     run.report(Report("live", run.holdings(), facts=facts))
     state = dict_holdings(run.model.state_dict())
     objects = [held.value for held in state if held.role == "object"]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -79,10 +78,11 @@ class RunningHook:
         self.run.report(Report("hook", dict_holdings(entries or {}), facts=facts))
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        arguments = inspect.signature(function).bind(*args, **kwargs).arguments
         of_optimizer = self.step.endswith("optimizer")
-        passed = arguments.get("optim_state_dict" if of_optimizer else "model_state_dict")
-        options = arguments.get("options") or state_api.StateDictOptions()
+        # A state dict that is given by position comes last.
+        last = args[-1] if args else None
+        passed = kwargs.get("optim_state_dict" if of_optimizer else "model_state_dict", last)
+        options = kwargs.get("options") or state_api.StateDictOptions()
         self.called = True
         self.report(
             "call",

@@ -10,7 +10,7 @@ import dataclasses
 import os
 import pathlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -109,8 +109,12 @@ def step_save_file(run: Run, route: str) -> None:
     meet_ranks()
 
 
-def step_load_file(run: Run, route: str, versions: bool) -> None:
+def step_load_file(run: Run, route: str, versions: bool, ignored: Sequence[str] = ()) -> None:
+    """The source supplies those of the `ignored` keys that the file lacks."""
     state = torch.load(files_path(run), map_location="cpu", weights_only=False)
+    state["model"].update(
+        {k: v for k, v in run.source.items() if k in {*ignored} - {*state["model"]}}
+    )
     if not versions:
         state["model"] = dict(state["model"])
     if run.optimizer is not None:
