@@ -20,7 +20,7 @@ def self_contained(modules: Mapping[str, nn.Module], run_forward: Callable[[], A
     called: set[int] = set()
     # For each tensor, the modules that were being called at every one of its uses.
     users: dict[int, set[int]] = {}
-    call = nn.Module._call_impl
+    call: Any = nn.Module._call_impl
 
     def noted_call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         called.add(id(module))
@@ -37,7 +37,7 @@ def self_contained(modules: Mapping[str, nn.Module], run_forward: Callable[[], A
                     users.setdefault(id(leaf), set(active)).intersection_update(active)
             return op(*args, **kwargs or {})
 
-    with mock.patch.object(nn.Module, "_call_impl", noted_call), Uses():
+    with mock.patch.object(nn.Module, "_call_impl", noted_call), Uses():  # type: ignore[no-untyped-call]
         run_forward()
     return [
         path

@@ -21,7 +21,7 @@ from ..recipes import RECIPES, apply_stacks
 class PlainModule(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Uses every parameter once, which is all that a wrapper can tell of a pass."""
-        own = [p for p in self._parameters.values() if p is not None]
+        own: list[torch.Tensor] = [p for p in self._parameters.values() if p is not None]
         # FSDP1 leaves views of its flat parameter as attributes.
         own += [value for value in vars(self).values() if isinstance(value, torch.Tensor)]
         for tensor in own:
