@@ -13,8 +13,10 @@ constexpr const char* kSavedOptimizer = "saved optimizer";
 constexpr const char* kRestored = "restored optimizer";
 constexpr const char* kUpdated = "model after the next update";
 
-Check UpdatedCheck(const char* name, const char* step) {
-  return Check::Of(name, step, Check::Precision::kUpdated);
+// Wide values are written into the state, and only moved from there on.
+Check UpdatedCheck(const Setting& setting, const char* name, const char* step) {
+  return Check::Of(name, step,
+                   setting.wide ? Check::Precision::kExact : Check::Precision::kUpdated);
 }
 
 void AddOptimizerSave(const Setting& setting, Plan& plan) {
@@ -36,7 +38,7 @@ void AddOptimizerSave(const Setting& setting, Plan& plan) {
   plan.reference().push_back(save("plain", Json::object()));
   plan.ranks().push_back(save(route, flags));
   if (!judged) return;
-  plan.checks.push_back(UpdatedCheck(kSavedOptimizer, "save_optimizer"));
+  plan.checks.push_back(UpdatedCheck(setting, kSavedOptimizer, "save_optimizer"));
   plan.checks.back().whole = route == "full";
 }
 
@@ -53,7 +55,7 @@ void AddOptimizerLoad(const Setting& setting, Plan& plan) {
        {{"route", test_case.route}, {"flags", OptimizerFlags(test_case)}, {"files", files}}});
   const bool fresh = kUpdates.IsOn(test_case);
   plan.AddToBoth({{Op::kObserveOptimizer, {{"name", kRestored}, {"state", !fresh}}}});
-  plan.checks.push_back(UpdatedCheck(kRestored, "load_optimizer"));
+  plan.checks.push_back(UpdatedCheck(setting, kRestored, "load_optimizer"));
   if (fresh) return;
   // Updates may round differently on a shard, but a rank gets back the very bits that it had.
   plan.checks.push_back({.form = Check::Form::kUnchanged,
@@ -68,14 +70,16 @@ Plan PlanOptimizer(const Setting& setting) {
             FilledSteps(setting, kShardedReport), setting.Source(setting.model.live));
   plan.checks = {FilledCheck(kShardedReport)};
   plan.AddToBoth(TrainedOptimizerSteps(setting));
+  if (setting.wide) plan.AddToBoth({{Op::kFill}, {Op::kPrepareMoments}});
   plan.AddToBoth({ReportStep(Op::kObserveOptimizer, kTrained)});
-  plan.checks.push_back(UpdatedCheck(kTrained, "update"));
+  plan.checks.push_back(UpdatedCheck(setting, kTrained, "update"));
   plan.checks.back().premise = true;
   AddOptimizerSave(setting, plan);
   if (setting.test_case.route != kOwn || setting.Uses("load_optimizer"))
     AddOptimizerLoad(setting, plan);
+  if (setting.wide) return plan;
   plan.AddToBoth({NextUpdateStep(), ObserveStep(kUpdated, true)});
-  plan.checks.push_back(UpdatedCheck(kUpdated, "update"));
+  plan.checks.push_back(UpdatedCheck(setting, kUpdated, "update"));
   return plan;
 }
 
@@ -84,14 +88,17 @@ Names OptimizerRoutes(const Subject& subject) {
   return LoadRoutes();
 }
 
-PropertyOptions OptimizerOptions(const Subject& /*subject*/, const std::vector<int>& /*worlds*/) {
+PropertyOptions OptimizerOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
   const auto stepped = [](const Case& test_case) { return !kUpdates.IsOn(test_case); };
   return RareOptions({kUpdates, kGradients.When(stepped),
                       kFlatten.OnRoutes({"sharded", "full", "broadcast"}),
                       kCpuOffload.OnRoutes({"sharded", "broadcast"})}) +
          PropertyOptions{kOptimizerKind.Rarely({"sgd", "adagrad", "rmsprop"}),
                          kGroups.Rarely({"empty_last", "empty_first", "subset", "with_frozen"}),
-                         kScheduler, kTarget.When(stepped), kVia.OnRoutes({"sharded"})};
+                         kScheduler,
+                         kTarget.When(stepped),
+                         kVia.OnRoutes({"sharded"}),
+                         MagnitudesFor(subject)};
 }
 
 }  // namespace

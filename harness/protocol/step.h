@@ -33,6 +33,7 @@ enum class Op : uint8_t {
   kPrepareFiles,
   kPrepareFolder,
   kPrepareHistory,
+  kPrepareMoments,
   kPrepareOptimizer,
   kPrepareSettle,
   kPrepareUnsettle,

@@ -23,6 +23,7 @@ from .memory import count_memory
 from .optimizers import (
     step_load_optimizer,
     step_make_optimizer,
+    step_moments,
     step_name_optimizer,
     step_observe_optimizer,
     step_save_optimizer,
@@ -79,6 +80,7 @@ STEPS: dict[str, Callable[..., None]] = {
     "prepare:files": step_store_source,
     "prepare:folder": step_use_folder,
     "prepare:history": step_rehearse,
+    "prepare:moments": step_moments,
     "prepare:optimizer": step_make_optimizer,
     "prepare:settle": step_settle,
     "prepare:unsettle": step_unsettle,

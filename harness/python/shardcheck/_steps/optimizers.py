@@ -63,6 +63,18 @@ def step_update(run: Run, scale: float, unused: str = "", keep_gradients: bool =
         run.model.zero_grad()
 
 
+@torch.no_grad()
+def step_moments(run: Run) -> None:
+    """Writes a multiple of each parameter into its state. Squares stay positive."""
+    for parameter, state in run.optimizer.state.items():
+        for number, name in enumerate(sorted(state.keys() - {"step"})):
+            if torch.is_tensor(state[name]):
+                values = getattr(parameter, "_local_tensor", parameter) / 2**number
+                signed = name in ("exp_avg", "momentum_buffer")
+                local = getattr(state[name], "_local_tensor", state[name])
+                local.copy_(values if signed else values.abs())
+
+
 def state_holding(key: str, value: Any, parameter: Holding, owner: Any) -> Holding:
     held = hold(key, "entry", value)
     if parameter.owner is None or held.local is None or value.shape != owner.shape:
