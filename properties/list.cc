@@ -9,15 +9,16 @@ Property SaveProperty();
 Property ReshardProperty();
 Property OptimizerProperty();
 Property RefusalProperty();
+Property MappingProperty();
 Property OutputProperty();
 Property QuantizedProperty();
 Property LeaksProperty();
 
 const std::vector<Property>& AllProperties() {
   static const std::vector<Property> properties = {
-      LoadProperty(),      ResizeProperty(),    NamesProperty(),   SaveProperty(),
-      ReshardProperty(),   OptimizerProperty(), RefusalProperty(), OutputProperty(),
-      QuantizedProperty(), LeaksProperty()};
+      LoadProperty(),    ResizeProperty(),    NamesProperty(),   SaveProperty(),
+      ReshardProperty(), OptimizerProperty(), RefusalProperty(), MappingProperty(),
+      OutputProperty(),  QuantizedProperty(), LeaksProperty()};
   return properties;
 }
 

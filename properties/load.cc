@@ -8,8 +8,6 @@
 namespace shardcheck {
 namespace {
 
-const Option kLoads = {"loads", {"once", "twice"}};
-
 // Puts a load of other values before the poison.
 void LoadTwice(Steps& steps) {
   Step first = *std::ranges::find(steps, Op::kLoad, &Step::op);

@@ -6,6 +6,7 @@
 
 #include "properties/plan/steps.h"
 #include "properties/property.h"
+#include "properties/traced/outputs.h"
 
 namespace shardcheck {
 namespace {
@@ -101,7 +102,8 @@ Plan PlanOutput(const Setting& setting) {
   return plan;
 }
 
-PropertyOptions OutputOptions(const Subject& /*subject*/, const std::vector<int>& /*worlds*/) {
+PropertyOptions OutputOptions(const Subject& subject, const std::vector<int>& /*worlds*/) {
+  if (subject.is_mapping) return {kLoads};
   const auto eager = [](const Case& test_case) { return !test_case.meta; };
   return RareOptions(
       {kHistory.When(eager).Without({"freeze"}).Evenly(), kFsdp1State.When(UsesFsdp1)});
@@ -119,13 +121,14 @@ Property OutputProperty() {
   return {
       .name = "output",
       .needs = "a subject with outputs=",
-      .builds_on = {"load"},
+      .builds_on = {"load", "mapping"},
       .result = kOutputs,
       .runs_forward = true,
       .with_real_weights = true,
       .moves_model = true,
       .plan = PlanOutput,
       .options = OutputOptions,
+      .check_mapping = CheckMappedOutputs,
       .routes =
           [](const Subject& subject) { return subject.Has("outputs") ? subject.loads : Names(); },
       .control = OutputControl};

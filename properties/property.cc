@@ -26,6 +26,7 @@ bool Property::AppliesTo(const Subject& subject) const {
   // A subject that lists its properties outranks its stack.
   const std::optional<Names>& listed = subject.properties ? subject.properties : subject.supports;
   if (listed && !Contains(*listed, name)) return false;
+  if (subject.is_mapping ? check_mapping == nullptr : plan == nullptr) return false;
   return (basic || !subject.compiled) && !Routes(subject).empty() &&
          (!resizes || subject.HasChangingSpace());
 }
@@ -39,6 +40,8 @@ const Property& FindProperty(std::string_view name) {
   throw BadInput(
       fmt::format("unknown property '{}'; choose from {}", name, fmt::join(names, ", ")));
 }
+
+const Property& MapProperty() { return FindProperty("mapping"); }
 
 Names OptionNames() {
   std::set<std::string> names;

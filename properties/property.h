@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "properties/plan/plan.h"
+#include "properties/plan/attempt.h"
 
 namespace shardcheck {
 
@@ -52,11 +52,14 @@ struct Property {
   // Whether it meets the faults of whole loads and saves. The hunt gives those one lane.
   bool moves_model = false;
 
+  // Null if it applies only to mappings.
   Plan (*plan)(const Setting&) = nullptr;
   // With every value that a saved case may have. The references must outlive the result.
   PropertyOptions (*options)(const Subject&, const std::vector<int>& worlds) = nullptr;
 
   // The rest may be null.
+  // Runs a case of a mapping, in place of a plan.
+  Attempt (*check_mapping)(const Lab&, const Case&) = nullptr;
   // In place of the subject's loads or saves. None if the property does not apply.
   Names (*routes)(const Subject&) = nullptr;
   // Whether a model has anything for it to check.
@@ -74,6 +77,8 @@ struct Property {
   bool (*control)(const Accusation&, Case& control) = nullptr;
   // Another property's case, which failed in `step`, as a plainer one of this property.
   std::optional<Case> (*adopt)(const Case&, const std::string& step) = nullptr;
+  // Goes on with a case that has passed so far.
+  void (*follow_up)(const Lab&, const Case&, Attempt&) = nullptr;
 
   Names Routes(const Subject& subject) const;
   bool AppliesTo(const Subject& subject) const;
@@ -81,6 +86,9 @@ struct Property {
 
 // Each after those that it builds on. list.cc has the list.
 const std::vector<Property>& AllProperties();
+
+// The one whose result is a mapping's map.
+const Property& MapProperty();
 
 // Throws BadInput.
 const Property& FindProperty(std::string_view name);

@@ -6,6 +6,7 @@
 #include "properties/plan/training.h"
 #include "properties/property.h"
 #include "properties/rules.h"
+#include "properties/traced/file_map.h"
 
 namespace shardcheck {
 namespace {
@@ -114,6 +115,24 @@ Steps BeforeSaving(const Setting& setting) {
   return steps;
 }
 
+// The keys that the subject's files are meant to hold.
+Names WrittenKeys(const Setting& setting) {
+  Names keys;
+  for (const Holding& entry : setting.model.state.holdings()) {
+    if (MatchesAny(setting.subject.writes, entry.key)) keys.push_back(entry.key);
+  }
+  return keys;
+}
+
+Step ReferenceLoadStep(const Setting& setting) {
+  Step load = {
+      Op::kLoad,
+      {{"route", ReferenceRoute(setting)}, {"saved", true}, {"versions", KeepsVersions(setting)}}};
+  if (!setting.subject.writes.empty() && !setting.control)
+    load.arguments.update({{"keys", WrittenKeys(setting)}, {"strict", false}, {"versions", false}});
+  return load;
+}
+
 Steps ReferenceRoundTrip(const Setting& setting) {
   Steps steps = FilledReferenceSteps(setting, kFilledReport);
   Append(steps, BeforeSaving(setting));
@@ -124,10 +143,7 @@ Steps ReferenceRoundTrip(const Setting& setting) {
           {Op::kPrepareCopySaved},
           {Op::kPrepareWatch},
           PoisonStep(false),
-          {Op::kLoad,
-           {{"route", ReferenceRoute(setting)},
-            {"saved", true},
-            {"versions", KeepsVersions(setting)}}},
+          ReferenceLoadStep(setting),
           ReportStep(Op::kObserveExtraState, kExtraState),
           ObserveStep(kLoadedReport, true),
           {Op::kObserveValues, {{"name", kExtras}, {"values", ExtrasOf(setting.test_case)}}}});
@@ -268,6 +284,8 @@ bool ReshardControl(const Accusation& failed, Case& control) {
 
 std::optional<std::string> ReshardRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
+  if (!setting.subject.writes.empty() && WrittenKeys(setting).empty())
+    return "the subject's writes matches no key of the model";
   if (setting.model.HasQuantized())
     return "quantising a gathered tensor again changes it; quantized checks such a model";
   if (setting.Uses("write") && !setting.Uses("read") && !kRestore.IsOn(test_case)) {
@@ -326,7 +344,8 @@ Property ReshardProperty() {
               },
           .only_saves = [](const Case& test_case) { return kRestore.IsOn(test_case); },
           .saving = SavedFrom,
-          .control = ReshardControl};
+          .control = ReshardControl,
+          .follow_up = TraceOwnFiles};
 }
 
 }  // namespace shardcheck

@@ -136,6 +136,22 @@ std::optional<std::string> RenamingRule(const Setting& setting) {
   return std::nullopt;
 }
 
+std::optional<std::string> StageRule(const Setting& setting, const Names& recipes) {
+  const Case& test_case = setting.test_case;
+  const bool staged = std::ranges::any_of(recipes, IsPipeline);
+  if (RunsForward(test_case) && (staged || std::ranges::any_of(recipes, IsExpert)))
+    return "stages need a schedule, and experts a router, to run";
+  if (!staged) return std::nullopt;
+  if (setting.model.has_ties) return "PyTorch keeps no tensor tied across stages";
+  if (kHistory.IsOn(test_case)) return "only one stage has the parameter to freeze";
+  const bool trains =
+      FindProperty(test_case.property).of_keys_or_optimizer || kWithOptimizer.IsOn(test_case);
+  if (trains && (!setting.model.FrozenKeys().empty() || kGroups.IsOn(test_case) ||
+                 kGradients.In(test_case) == "one_missing"))
+    return "a stage's optimizer needs a trained parameter in each of its groups";
+  return std::nullopt;
+}
+
 std::optional<std::string> FakeRule(const Case& test_case) {
   if (UsesFsdp1(test_case) || Contains(RecipesUsed(test_case), "ddp")) {
     return "FSDP1 and DDP need real storage, which fake ranks do not have";
@@ -159,6 +175,7 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
   if (kFsdp1State.In(test_case) == "local" && test_case.shard != "fsdp1") {
     return "FSDP1 has a local state dict only without use_orig_params";
   }
+  if (auto rule = StageRule(setting, recipes)) return rule;
   if (auto rule = PassRule(setting, recipes)) return rule;
   if (auto rule = QuantizedRule(setting, property)) return rule;
   if (auto rule = setting.values ? std::nullopt : FakeRule(test_case)) return rule;

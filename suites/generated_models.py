@@ -181,7 +181,7 @@ def run_forward(model: nn.Module, ctx: sc.Context, width: int, **_: Any) -> Any:
     shard=sc.choice(
         *("fsdp2", "ddp", "fsdp1", "fsdp1_orig_params", "tp", "hsdp", "fsdp2_tp", "fsdp1_hybrid"),
         *("dtensor", "dtensor_columns", "dtensor_grid", "dtensor_replicated", "dtensor_partial"),
-        "unsharded",
+        *("unsharded", "pipeline", "pipeline_fsdp2", "expert", "expert_fsdp2"),
     ),
     wrappers=["checkpoint", "compile"],
     outputs=run_forward,

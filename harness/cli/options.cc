@@ -148,6 +148,17 @@ void AddRankCommands(CLI::App& app, Options& options) {
              "How long to hunt (default 300, unless --cases is given)");
   AddFindingOptions(hunt, options);
 
+  CLI::App& map = AddRankCommand(app, kMap, options, "Print where each element of one case lands");
+  Add(map, "TARGET", request.targets, "", "file.py, or file.py::name for one mapping or subject")
+      ->required();
+  AddList(map, "--world", options.worlds,
+          "World sizes; the smallest that splits is taken (default 1,2,3,4)");
+  AddRepeated(map, "--param", request.params, "NAME=VALUE",
+              "Fix a parameter or the dtype; may be repeated");
+  Add(map, "--seed", request.given_seed, "N", "The same seed draws the same case (default 0)")
+      ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+  AddFindingOptions(map, options);
+
   CLI::App& replay = AddRankCommand(app, kReplay, options, "Run one saved case again");
   Add(replay, "CASE", request.case_file, "", kCaseHelp)->required();
   replay.add_flag("--git-bisect", request.git_bisect, "Exit as `git bisect run` expects");
@@ -266,6 +277,7 @@ void AddExamples(CLI::App& app) {
        {"subjects.py", "subjects.py::embedding --world 2,3 --property load --python env/bin/python",
         "suite.toml --shard 1/2 --require 'nccl,world>=2' --junit report.xml"}},
       {"hunt", {"--time 600 --python nightly/bin/python", "--known none --property optimizer"}},
+      {"map", {"engine.py::llama --world 4 --param layers=32 --html map.html"}},
       {"replay", {".shardcheck/embedding-load/case.json"}},
       {"golden", {"record subjects.py --dir golden", "check subjects.py --dir golden"}},
       {"doctor", {"--python env/bin/python --require nccl"}},

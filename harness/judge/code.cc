@@ -6,8 +6,14 @@
 namespace shardcheck {
 namespace {
 
+struct CodeRow {
+  std::string_view name;
+  Kind kind;
+  std::string_view headline = {};
+};
+
 // In the order of the enumeration.
-constexpr auto kCodeTable = std::to_array<std::pair<std::string_view, Kind>>({
+constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"key_missing", Kind::kKeys},
     {"key_unexpected", Kind::kKeys},
     {"key_misnamed", Kind::kKeys},
@@ -46,8 +52,19 @@ constexpr auto kCodeTable = std::to_array<std::pair<std::string_view, Kind>>({
     {"optimizer_changed", Kind::kLeak},
     {"setting_changed", Kind::kLeak},
     {"over_budget", Kind::kMemory},
+    {"lost", Kind::kValues, "part of the checkpoint is lost"},
+    {"unwritten", Kind::kValues, "part of the destination is never written"},
+    {"precision_lost", Kind::kValues, "values are rounded on their way"},
+    {"wrong_scale", Kind::kValues, "an element has another block's scale"},
+    {"stale_after_reload", Kind::kValues, "a second load differs from a first"},
+    {"depends_on_key_order", Kind::kValues, "the result depends on the order of the keys"},
+    {"irregular_order", Kind::kLayout, "the map is irregular"},
+    {"irregular_keys", Kind::kLayout, "the map is irregular"},
+    {"irregular_ranks", Kind::kLayout, "the map is irregular"},
+    {"unequal_copies", Kind::kLayout, "the map is irregular"},
+    {"map_changed", Kind::kLayout, "the map has changed"},
 });
-static_assert(kCodeTable.size() == static_cast<size_t>(Code::kOverBudget) + 1);
+static_assert(kCodeTable.size() == static_cast<size_t>(Code::kMapChanged) + 1);
 
 }  // namespace
 
@@ -76,14 +93,19 @@ std::string_view Headline(Kind kind) {
   return kHeadlines.at(static_cast<size_t>(kind));
 }
 
-std::string_view Name(Code code) { return kCodeTable.at(static_cast<size_t>(code)).first; }
+std::string_view Name(Code code) { return kCodeTable.at(static_cast<size_t>(code)).name; }
 
-Kind KindOf(Code code) { return kCodeTable.at(static_cast<size_t>(code)).second; }
+Kind KindOf(Code code) { return kCodeTable.at(static_cast<size_t>(code)).kind; }
+
+std::string_view Headline(Code code) {
+  const CodeRow& row = kCodeTable.at(static_cast<size_t>(code));
+  return row.headline.empty() ? Headline(row.kind) : row.headline;
+}
 
 const Names& CodeNames() {
   static const Names names = [] {
     Names all;
-    for (const auto& row : kCodeTable) all.emplace_back(row.first);
+    for (const auto& row : kCodeTable) all.emplace_back(row.name);
     return all;
   }();
   return names;

@@ -71,12 +71,25 @@ enum class Code : uint8_t {
   kOptimizerChanged,
   kSettingChanged,
   kOverBudget,
+  kLost,
+  kUnwritten,
+  kPrecisionLost,
+  kWrongScale,
+  kStaleAfterReload,
+  kDependsOnKeyOrder,
+  kIrregularOrder,
+  kIrregularKeys,
+  kIrregularRanks,
+  kUnequalCopies,
+  kMapChanged,
 };
 
 // As in reports: "never_loaded".
 std::string_view Name(Code code);
 const Names& CodeNames();
 Kind KindOf(Code code);
+// For people: its kind's headline, unless it has one of its own.
+std::string_view Headline(Code code);
 // Throws BadInput.
 Code ParseCode(std::string_view name);
 

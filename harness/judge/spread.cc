@@ -34,6 +34,10 @@ Spread MeasureSpread(const std::vector<Sighting>& sightings) {
     const int64_t total = ElementCount(first.shape);
     for (const Sighting& sighting : sightings) {
       const Holding* holding = sighting.report->Find(first.key);
+      // A stage, or a rank's experts.
+      const size_t keys = sighting.report->holdings().size();
+      spread.split |=
+          keys > 0 && (holding == nullptr || keys > sightings.front().report->holdings().size());
       if (holding == nullptr || std::holds_alternative<UnknownLayout>(holding->layout)) continue;
       const int64_t count = ElementCount(holding->local_shape);
       spread.split |= count > 0 && count < total;

@@ -126,8 +126,41 @@ struct OverBudget {
   Names keys;
 };
 
+struct ElementOf {
+  // Empty for no element.
+  std::string key;
+  Shape shape;
+  // Row-major.
+  int64_t position = 0;
+};
+
+// An element of a rank's local tensor, and the checkpoint's element that it holds.
+struct Landing {
+  int rank = 0;
+  ElementOf held;
+  ElementOf source;
+  // Whether it is the source's times `scale`, plus `shift`.
+  bool is_linear = false;
+  double scale = 1;
+  double shift = 0;
+};
+
+// A fault in a traced map.
+struct MapFault {
+  // The boxes at fault. Where a map has changed, the rules that are gone.
+  Names parts;
+  // The rules of the tensors concerned.
+  Names rules;
+  std::vector<Landing> landings;
+  // For a wrong scale, the landings are the element's and its scale's. These are the powers to
+  // which the rank's scale and the source's apply, and how far the results may differ: by a share
+  // of the value, and by steps of the rank's scale.
+  std::pair<int, int> powers = {1, 1};
+  std::pair<double, double> slack;
+};
+
 using Detail = std::variant<WrongKeys, WrongTie, WrongHolding, WrongValues, BadShards, Changed,
-                            Whereabouts, ProvedDeadlock, Refusal, OverBudget>;
+                            Whereabouts, ProvedDeadlock, Refusal, OverBudget, MapFault>;
 
 // A disagreement, as data. wording.h turns it into text.
 struct Finding {
@@ -169,6 +202,7 @@ struct Verdict {
     kBroken,        // The subject fails on one device too.
     kInconclusive,  // It ran, and nothing follows from what was seen.
     kNotRun,        // A rule excludes it, or a capability is missing.
+    kMisdeclared,   // What the subject says of itself makes no sense.
   };
 
   static Verdict Of(Finding finding);
@@ -182,10 +216,14 @@ struct Verdict {
   Finding finding;
   // Findings of other kinds that the same comparison shows.
   std::vector<Finding> beside;
-  // For the last three outcomes.
+  // For the last four outcomes.
   std::string reason;
   // What the user should know about what was and was not compared.
   std::set<std::string> notes;
+  // Whether saved files lack some of the model's keys, and have others.
+  bool has_foreign_keys = false;
+  // Set by a case that looked for the subject's globs: those that matched no key.
+  std::optional<std::set<std::string>> idle_globs;
   // The largest part of a tolerance that was used, from 0 to 1.
   double tolerance_used = 0;
 };

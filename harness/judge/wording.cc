@@ -200,6 +200,7 @@ Explanation Explain(const Finding& finding) {
   if (const auto* keys = std::get_if<WrongKeys>(&first)) return ExplainKeys(finding, *keys);
   if (const auto* tie = std::get_if<WrongTie>(&first)) return ExplainTie(finding, *tie);
   if (const auto* over = std::get_if<OverBudget>(&first)) return ExplainMemory(finding, *over);
+  if (std::holds_alternative<MapFault>(first)) return ExplainMap(finding);
   if (const auto* proof = std::get_if<ProvedDeadlock>(&first))
     return {proof->text, {{"in " + finding.step, proof->text}}};
   const bool ended =

@@ -38,5 +38,7 @@ std::string DescribeWhereabouts(const Whereabouts& where);
 
 // For a finding whose first detail is a Whereabouts or a Refusal.
 Explanation ExplainEnding(const Finding& finding);
+// For one whose first detail is a MapFault.
+Explanation ExplainMap(const Finding& finding);
 
 }  // namespace shardcheck

@@ -38,11 +38,11 @@ Json EncodeState(const State& state, std::string& blob, bool by_file) {
   return entries;
 }
 
-std::optional<std::string> ExcludedFromCompiled(Executor& executor, const Subject& subject,
-                                                const Case& test_case) {
-  if (!subject.compiled) return std::nullopt;
-  if (test_case.route != kOwn) return "a C++ subject has none of PyTorch's routes";
-  if (!subject.has_where) return std::nullopt;
+std::optional<std::string> ExcludedBySubject(Executor& executor, const Subject& subject,
+                                             const Case& test_case) {
+  if (subject.compiled && test_case.route != kOwn)
+    return "a C++ subject has none of PyTorch's routes";
+  if (!subject.where_names_world) return std::nullopt;
   const Step admit = {Op::kAdmit, {{"params", test_case.model.params}, {"world", test_case.world}}};
   const Evidence evidence = executor.Perform(subject.name, kSingleDevice, {admit}, {}, false);
   const RankRecord& record = evidence.ranks.front();

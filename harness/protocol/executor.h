@@ -49,9 +49,9 @@ class Executor {
   virtual std::optional<fs::path> CaseFolder() = 0;
 };
 
-// Why a C++ subject cannot run a case: its `where` sees the world's size too, and it has none of
-// PyTorch's routes. Nothing for a Python subject. Throws BadInput if `where` fails.
-std::optional<std::string> ExcludedFromCompiled(Executor& executor, const Subject& subject,
-                                                const Case& test_case);
+// Why a subject cannot run a case: its `where` sees the world's size too, or it is written in C++
+// and has none of PyTorch's routes. Throws BadInput if `where` fails.
+std::optional<std::string> ExcludedBySubject(Executor& executor, const Subject& subject,
+                                             const Case& test_case);
 
 }  // namespace shardcheck

@@ -27,8 +27,13 @@ bool Contains(const Names& names, std::string_view name);
 std::string_view FamilyOf(std::string_view recipe);
 inline bool IsFsdp1(std::string_view recipe) { return FamilyOf(recipe) == "fsdp1"; }
 inline bool IsFsdp2(std::string_view recipe) { return FamilyOf(recipe) == "fsdp2"; }
+// Whether it leaves each rank only some of the modules.
+inline bool IsPipeline(std::string_view recipe) { return recipe.starts_with("pipeline"); }
+inline bool IsExpert(std::string_view recipe) { return recipe.starts_with("expert"); }
 // Whether submodules can be sharded by it as units of their own.
-inline bool HasUnits(std::string_view recipe) { return IsFsdp1(recipe) || IsFsdp2(recipe); }
+inline bool HasUnits(std::string_view recipe) {
+  return (IsFsdp1(recipe) || IsFsdp2(recipe)) && !IsPipeline(recipe) && !IsExpert(recipe);
+}
 // Whether it shards on a mesh of two axes.
 bool IsTwoDimensional(std::string_view recipe);
 

@@ -44,6 +44,8 @@ struct Holding {
   std::string subclass;
   // For a quantised tensor, how many elements share their scales; otherwise 0.
   int64_t granule = 0;
+  // The rank's own key, where a traced layout has given it the plain model's. Otherwise empty.
+  std::string stored_as;
 };
 
 // A holding for a plain tensor with its values.

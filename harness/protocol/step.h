@@ -55,6 +55,13 @@ enum class Op : uint8_t {
   kUpdate,
   kOutputs,
   kWeights,
+  kInto,
+  kPreparePass,
+  kPrepareMend,
+  kLoadDestination,
+  kObserveDestination,
+  kSaveDestination,
+  kDestinationOutputs,
   kCall,
 };
 

@@ -95,6 +95,14 @@ void DecodeArguments(const Json& description, Subject& subject) {
   if (const Json names = description.value("supports", Json()); !names.is_null())
     subject.supports = DecodeNames("supports", names);
   subject.ignore = description.value("ignore", Names());
+  subject.writes = description.value("writes", Names());
+  subject.where_names_world =
+      description.value("where_names_world", subject.compiled) && subject.has_where;
+  subject.is_mapping = description.value("is_mapping", false);
+  subject.drops = description.value("drops", Names());
+  subject.keeps = description.value("keeps", Names());
+  if (subject.is_mapping) subject.shards = {std::string(kOwn)};
+  if (subject.is_mapping && description.at("save").is_null()) subject.saves.clear();
   subject.tolerances = DecodeTolerances(description.at("tolerances"));
 }
 

@@ -76,6 +76,15 @@ struct Subject {
   std::optional<Names> supports;
   // Globs of the keys that are never compared.
   Names ignore;
+  // Globs of the only keys that its own files are meant to hold. Empty for all.
+  Names writes;
+  // Whether its `where` is given the world size.
+  bool where_names_world = false;
+  // Whether it loads its model's checkpoint into another model. These are then globs: of the
+  // checkpoint's keys that may reach no rank, and of the destination's that may stay unwritten.
+  bool is_mapping = false;
+  Names drops;
+  Names keeps;
   // Whether it is the hunt's. Its choices are then drawn sparsely, and a case names only those that
   // are not the first.
   bool generated = false;

@@ -37,7 +37,7 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
        .ranks = context.ranks,
        .device = context.device,
        .story = fmt::format("{}, {}: {}\n{}", context.subject, failure.smallest.property,
-                            Headline(failure.kind()), MessageOf(failure))},
+                            Headline(failure.code()), MessageOf(failure))},
       failure, folder);
   const std::vector<RankRecord>& ranks = failure.attempt.sharded().ranks;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {

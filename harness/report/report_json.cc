@@ -127,6 +127,7 @@ ReportedFinding DecodeFinding(const Json& entry, ReportedFinding::Status status)
       .params = entry.value(Json::json_pointer("/case/params"), Json::object()),
       .message = entry.value("message", "")};
   if (entry.contains("heat")) finding.heat = std::make_shared<HeatMap>(DecodeHeat(entry["heat"]));
+  if (entry.contains("map")) finding.map = std::make_shared<MapView>(DecodeMapView(entry["map"]));
   return finding;
 }
 
@@ -138,6 +139,7 @@ ReportedCheck DecodeCheck(const Json& entry) {
           .cases = DecodeTally(entry.at("cases")),
           .broken = FirstMessage(entry.at("broken")),
           .inconclusive = FirstMessage(entry.at("inconclusive")),
+          .misdeclared = entry.value(Json::json_pointer("/broken/0/misdeclared"), false),
           .not_run = entry.at("not_run"),
           .notes = entry.value("notes", Names())};
 }

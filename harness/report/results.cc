@@ -43,6 +43,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
   if (!failure.cause.empty()) encoded["cause"] = failure.cause;
   if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;
   if (const std::optional<Json> heat = EncodeHeat(failure)) encoded["heat"] = *heat;
+  if (failure.attempt.map) encoded["map"] = EncodeMapView(*failure.attempt.map, finding.keys);
   if (failure.golden) encoded["golden"] = failure.golden->file.string();
   if (const std::optional<KnownBug>& bug = failure.known) {
     encoded.update({{"id", bug->id}, {"title", bug->title}, {"link", bug->link}});
@@ -54,6 +55,7 @@ Json EncodeSetbacks(const std::vector<Setback>& setbacks) {
   Json encoded = Json::array();
   for (const Setback& setback : setbacks) {
     encoded.push_back({{"case", EncodeCase(setback.test_case)}, {"message", setback.reason}});
+    if (setback.misdeclared) encoded.back()["misdeclared"] = true;
   }
   return encoded;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/judge/wording.h"
+#include "harness/report/map_json.h"
 #include "harness/search/expected.h"
 #include "harness/search/result.h"
 
@@ -85,6 +86,7 @@ struct ReportedFinding {
   Json params;
   std::string message;
   std::shared_ptr<const HeatMap> heat;
+  std::shared_ptr<const MapView> map;
   Json stored;
 };
 
@@ -98,6 +100,8 @@ struct ReportedCheck {
   // The message of the first such case.
   std::optional<std::string> broken;
   std::optional<std::string> inconclusive;
+  // Whether it is broken by its declaration, and not on one device.
+  bool misdeclared = false;
   // Counts by reason.
   std::map<std::string, int> not_run;
   std::vector<std::string> notes;

@@ -67,7 +67,7 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
              : fmt::format("{} on {}, {}", environment.value("ranks", ""),
                            environment.value("device", ""), Counted(smallest.world, "rank"));
   return fmt::format("{} {}: {}    torch {}, {}\n{}", Tinted("FAIL", Tint::kRed, colour),
-                     Title(result), Headline(failure.kind()),
+                     Title(result), Headline(failure.code()),
                      OneLine(environment.value("torch", "")), where, RenderLines(lines));
 }
 
@@ -183,6 +183,11 @@ std::string RenderProperty(const PropertyResult& result, const Json& environment
 
 std::string RenderBroken(const PropertyResult& result) {
   const Setback& first = result.broken.front();
+  if (first.misdeclared) {
+    return fmt::format("{}::{} cannot be checked: {}\n  The case was world={} {}.",
+                       result.file.string(), result.subject, first.reason, first.test_case.world,
+                       DescribeBuilds(first.test_case));
+  }
   std::string advice = "Fix it, or exclude such parameters with the subject's where=.";
   if (first.test_case.model != first.test_case.saved) {
     advice += " If the model should refuse such a checkpoint, say so with refuses=.";
@@ -210,6 +215,7 @@ std::string RenderSummary(const RunReport& report, bool colour) {
     gaps.push_back({"not checked", kFakeRanksGap});
   for (const std::string& gap : report.gaps) gaps.push_back({"not checked", gap});
   for (const ReportedCheck* broken : report.BrokenChecks()) {
+    if (broken->misdeclared) continue;
     gaps.push_back(
         {"broken", Title(broken->name) + " fails on one device too, so the exit code is 2"});
   }

@@ -42,6 +42,31 @@ State ExpectedState(const Report& result) {
   return state;
 }
 
+// Nothing if the subject's `where` excludes the case at every world size.
+std::optional<Golden> RecordMaps(Session& session, Trial& trial, const Case& drawn) {
+  Golden golden = {drawn};
+  for (const int world : session.worlds()) {
+    Case test_case = drawn;
+    test_case.world = world;
+    const Attempt attempt = trial.Run(test_case);
+    const Verdict& verdict = attempt.verdict;
+    if (verdict.outcome == Verdict::Outcome::kNotRun) continue;
+    if (!verdict.agrees()) {
+      throw BadInput(fmt::format(
+          "no golden of {}::{} can be recorded with world={} {}: {}", trial.subject().file.string(),
+          trial.subject().name, world, DescribeBuilds(test_case),
+          verdict.found() ? Explain(verdict.finding).message : verdict.reason));
+    }
+    golden.maps.push_back(*attempt.map);
+  }
+  return golden.maps.empty() ? std::nullopt : std::optional(golden);
+}
+
+// A mapping's goldens are its maps.
+bool HasGoldens(const Subject& subject, const Property& property) {
+  return property.AppliesTo(subject) && (!subject.is_mapping || &property == &MapProperty());
+}
+
 void DrawGoldens(Session& session, Trial& trial, const Property& property,
                  std::vector<Golden>& goldens) {
   const Subject& subject = trial.subject();
@@ -55,6 +80,12 @@ void DrawGoldens(Session& session, Trial& trial, const Property& property,
     if (!drawn.insert(domain.PointOf(test_case)).second) continue;
     session.terminal().ShowProgress(
         fmt::format("{} · {}: golden {}", subject.name, property.name, made + 1));
+    if (subject.is_mapping) {
+      const std::optional<Golden> golden = RecordMaps(session, trial, test_case);
+      if (golden) goldens.push_back(*golden);
+      made += golden ? 1 : 0;
+      continue;
+    }
     const Attempt attempt = trial.Run(test_case, {.reference_only = true});
     const Verdict& verdict = attempt.verdict;
     if (verdict.outcome == Verdict::Outcome::kNotRun) continue;
@@ -95,7 +126,7 @@ std::map<const Property*, std::vector<Golden>> SelectGoldens(const Request& requ
   }
   if (request.properties.empty()) return selected;
   for (const Property* property : properties) {
-    if (property->AppliesTo(subject) && !selected.contains(property)) {
+    if (HasGoldens(subject, *property) && !selected.contains(property)) {
       throw BadInput(
           fmt::format("{0} has no golden for {1}; add them with: {2} --property {1} --overwrite",
                       manifest.string(), property->name, record));
@@ -112,6 +143,8 @@ void CheckProperty(Session& session, Search& search, const Subject& subject,
   for (Golden& recorded : goldens) {
     const auto golden = std::make_shared<const Golden>(std::move(recorded));
     for (const int world : session.worlds()) {
+      if (subject.is_mapping && std::ranges::count(golden->maps, world, &TraceMap::world) == 0)
+        continue;
       Domain domain(subject, property, session.worlds());
       domain.Pin(golden->test_case, world);
       search.Explore(domain, seed = MixSeed(seed, "next"), budget, golden);
@@ -140,7 +173,7 @@ void RecordGoldens(const Request& request, Terminal& terminal, Job& job) {
       Trial trial(*open.pool, subject, session.tolerances());
       std::vector<Golden> goldens;
       for (const Property* property : properties) {
-        if (property->AppliesTo(subject)) DrawGoldens(session, trial, *property, goldens);
+        if (HasGoldens(subject, *property)) DrawGoldens(session, trial, *property, goldens);
       }
       if (goldens.empty()) throw Unavailable(fmt::format("{} has no case to record", subject.name));
       recordings.emplace_back(manifest, subject.name, std::move(goldens));
@@ -172,6 +205,10 @@ void CheckGoldens(const Request& request, Terminal& terminal, Job& job) {
       Trial trial(*open.pool, subject, session.tolerances());
       for (auto& entry :
            SelectGoldens(request, subject, ClaimManifest(request, subject, claimed))) {
+        if ((entry.first == &MapProperty()) != subject.is_mapping) {
+          throw BadInput(fmt::format(
+              "the goldens of {} are of another kind of subject; record them again", subject.name));
+        }
         if (entry.first->Routes(subject).empty()) {
           terminal.Print(RenderLines({{"not run", fmt::format("the goldens for {}: {} has no save",
                                                               entry.first->name, subject.name)}}));

@@ -13,9 +13,9 @@
 namespace shardcheck {
 
 const char* Name(Command command) {
-  constexpr std::array kNames = {"run",    "hunt",    "replay", "golden record", "golden check",
-                                 "doctor", "inspect", "diff",   "consolidate",   "bisect",
-                                 "merge",  "init",    "call"};
+  constexpr std::array kNames = {
+      "run",  "hunt",        "replay", "golden record", "golden check", "doctor", "inspect",
+      "diff", "consolidate", "bisect", "merge",         "init",         "call",   "map"};
   return kNames.at(static_cast<size_t>(command));
 }
 

@@ -23,7 +23,8 @@ enum class Command : uint8_t {
   kBisect,
   kMerge,
   kInit,
-  kCall
+  kCall,
+  kMap
 };
 
 // As it is typed: "run", "golden check".
@@ -90,6 +91,8 @@ struct Request {
   std::string targets_folder;
   std::string case_file;
   std::string golden_dir;
+  // For `map`: NAME=VALUE for some of the case's parameters.
+  Names params;
 
   std::string python;
   std::string ranks;

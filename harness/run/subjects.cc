@@ -142,7 +142,9 @@ Seconds RunTarget(Session& session, const Target& target,
       if (!asked && !listed && !suits) continue;
       const std::optional<Domain> crowded = CrowdedDomain(session, domain);
       const auto explore = [&](Search& search) {
-        session.job().results.back().asked = listed || (asked && suits);
+        session.job().results.back().asked =
+            listed || subject.is_mapping ||
+            (property->saving != nullptr && !subject.writes.empty()) || (asked && suits);
         ReplaySavedFailures(saved, session, crowded ? *crowded : domain, search);
         search.Explore(domain, SeedFor(session.request(), subject, *property), budget, nullptr,
                        crowded ? &*crowded : nullptr);

@@ -30,6 +30,7 @@ Assessment::Assessment(const Setting& setting, const std::vector<ToleranceRule>&
 
 void Assessment::Conclude(Verdict verdict) {
   verdict.notes.merge(attempt_.verdict.notes);
+  verdict.has_foreign_keys |= attempt_.verdict.has_foreign_keys;
   verdict.tolerance_used = std::max(verdict.tolerance_used, attempt_.verdict.tolerance_used);
   attempt_.verdict = std::move(verdict);
 }

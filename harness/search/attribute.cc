@@ -97,7 +97,9 @@ bool LoadedSource(const Attempt& attempt) {
 
 Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
-  if (finding.step == kSingleDeviceStep || trial.subject().compiled) return {};
+  if (finding.step == kSingleDeviceStep || trial.subject().compiled || attempt.map != nullptr ||
+      trial.subject().is_mapping)
+    return {};
   // The control would only copy what the subject's own function did.
   const bool in_own_code =
       finding.step == "build" || (test_case.shard == kOwn && finding.step == "shard");

@@ -59,7 +59,7 @@ int64_t DrawHuntedIndex(const Space& space, int world) {
 // The hunt leans to the recipes that people train with, and to the cheapest world that splits. A
 // case on four ranks costs as much as seven on one.
 void LeanLikeAHunt(const Domain& domain, Case& test_case) {
-  const bool bare = FamilyOf(test_case.shard) == "dtensor" || test_case.shard == "unsharded";
+  const bool bare = Contains({"dtensor", "pipeline", "unsharded"}, FamilyOf(test_case.shard));
   if ((bare || IsTwoDimensional(test_case.shard)) && !OneIn(3))
     test_case.shard = AnyOf(Names{"fsdp2", "fsdp1", "fsdp1_orig_params", "ddp"});
   const std::vector<int>& worlds = domain.worlds();

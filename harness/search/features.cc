@@ -14,7 +14,8 @@ void AddStackFeatures(const Stacks& stacks, Features& features) {
       features.emplace(FamilyOf(recipe));
       features.insert(recipe == "fsdp1" ? "fsdp1_flat_params" : recipe);
       if (recipe == "fsdp1_hybrid") features.insert("fsdp1_orig_params");
-      if (recipe == "fsdp2_tp") features.insert("tp");
+      if (recipe == "fsdp2_tp" || recipe == "expert_fsdp2") features.insert({"tp", "fsdp2_tp"});
+      if (IsPipeline(recipe)) features.insert("pipeline");
       if (recipe == "ddp" || recipe == "compile") features.insert("prefixed");
       for (const Stack& inner : stacks) {
         if (!IsWithin(inner.path, outer.path)) continue;

@@ -164,6 +164,12 @@ void Investigation::Diagnose() {
   if (const auto match =
           MatchKnownBug(trial_, foreknowledge_.known, test_case, failure_.attempt, true))
     failure_.cause = DescribeReturn(*match->bug);
+  if (trial_.subject().is_mapping && failure_.attempt.map == nullptr &&
+      failure_.kind() == Kind::kValues) {
+    const Attempt explained = trial_.Run(test_case, {.explains = true});
+    failure_.cause = explained.cause;
+    failure_.attempt.map = explained.map;
+  }
   if (!test_case.after.empty()) {
     failure_.cause =
         "it passes in new processes, so an earlier case leaves something behind, such as a cache";

@@ -71,6 +71,8 @@ struct Tally {
 struct Setback {
   Case test_case;
   std::string reason;
+  // Whether the subject's declaration is at fault, and not its model on one device.
+  bool misdeclared = false;
 };
 
 // A drawn case in which a step took the most memory.

@@ -89,6 +89,10 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
   const int few = std::min(std::clamp(budget.cases / 5, 1, kCrowdedCasesMax), budget.cases - 1);
   exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
   RunTurns(trial_, *this);
+  for (const std::string& problem : exploration_.idle_globs.value_or(std::set<std::string>())) {
+    result_.broken.push_back(
+        {exploration_.last_compared, problem + ", in any case that was drawn", true});
+  }
 }
 
 Case Search::DrawCrowdedCase(uint64_t seed) {
@@ -166,8 +170,10 @@ void Search::NoteHazard(const std::string& name, const Case& test_case, const st
 
 void Search::RecordSetback(const Case& test_case, const Attempt& attempt) {
   const Verdict& verdict = attempt.verdict;
-  (verdict.outcome == Outcome::kBroken ? result_.broken : result_.inconclusive)
-      .push_back({test_case, verdict.reason});
+  const bool misdeclared = verdict.outcome == Outcome::kMisdeclared;
+  (verdict.outcome == Outcome::kBroken || misdeclared ? result_.broken : result_.inconclusive)
+      .push_back({test_case, verdict.reason, misdeclared});
+  hopeless_ |= misdeclared;
   // Another deadline would cost as much again, and a model that does not build is not worth more.
   hopeless_ |= attempt.reference().ranks.empty() ||
                attempt.reference().end == Evidence::End::kTimeout ||
@@ -189,6 +195,12 @@ Lesson Search::Observe(const Turn& turn, const Attempt& attempt) {
   }
   const bool ran = verdict.outcome != Outcome::kNotRun;
   if (ran && !verdict.compared()) RecordSetback(turn.test_case, attempt);
+  if (verdict.idle_globs) {
+    // A glob may be meant for some of the cases only.
+    if (!now.idle_globs) now.idle_globs = verdict.idle_globs;
+    std::erase_if(*now.idle_globs, [&](auto& glob) { return !verdict.idle_globs->contains(glob); });
+    now.last_compared = turn.test_case;
+  }
   if (verdict.compared()) {
     result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
     for (const StepMemory& memory : attempt.memory) {

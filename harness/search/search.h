@@ -61,6 +61,9 @@ class Search : private Strategy {
     int cut_short = 0;
     // Draws in a row that could not be run.
     int barren = 0;
+    // What every case so far has said of the subject's globs, and the last to say it.
+    std::optional<std::set<std::string>> idle_globs;
+    Case last_compared;
     Seconds spent{0};
     Clock::time_point turn_began;
   };

@@ -8,6 +8,7 @@
 #include "harness/search/assess.h"
 #include "properties/plan/checks.h"
 #include "properties/rules.h"
+#include "properties/traced/destination.h"
 
 namespace shardcheck {
 namespace {
@@ -17,7 +18,6 @@ using InventoryPointer = std::shared_ptr<const Inventory>;
 
 constexpr size_t kDescriptionsMax = 256;
 constexpr size_t kHistoryMax = 256;
-const Evidence kNothingRan;
 
 State CastLike(State source, const Report& state) {
   for (NamedTensor& entry : source) {
@@ -116,18 +116,6 @@ bool IsSecondLoad(const Steps& steps, const RankRecord& record) {
 
 }  // namespace
 
-const Evidence& Attempt::reference() const { return stages.empty() ? kNothingRan : stages.front(); }
-
-const Evidence& Attempt::sharded() const { return stages.size() < 2 ? kNothingRan : stages.back(); }
-
-bool Attempt::RefusedBySubject() const {
-  if (!verdict.found() || verdict.finding.code != Code::kRaised || verdict.finding.ranks.empty())
-    return false;
-  const RankRecord& record = stages.back().ranks.at(verdict.finding.ranks.front());
-  return record.deliberate && !record.stack.empty() && !IsInTorch(record.stack.back()) &&
-         !ForeignFrames({record.stack.back()}).empty();
-}
-
 Trial::Trial(Executor& executor, const Subject& subject, std::vector<ToleranceRule> rules)
     : executor_(executor), subject_(subject), rules_(std::move(rules)) {
   rules_.insert(rules_.end(), subject.tolerances.begin(), subject.tolerances.end());
@@ -145,7 +133,7 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
   const auto perform = [&](const Steps& steps) {
     return executor_.Perform(subject_.name, kSingleDevice, steps, {}, false);
   };
-  if (subject_.has_where) {
+  if (subject_.has_where && (subject_.compiled || !subject_.where_names_world)) {
     const Evidence evidence = perform({{Op::kAdmit, {{"params", build.params}}}});
     if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
     if (!evidence.ranks[0].reports.at("admission").facts().at("admitted").get<bool>()) {
@@ -158,7 +146,8 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
       Contains(subject_.inits, "meta") && (Contains(subject_.loads, kOwn) || subject_.Has("read"));
   if (fills_meta && !control && !subject_.compiled && executor_.HasValues())
     steps.back().arguments["reseeded"] = true;
-  if (subject_.Has("outputs") && !subject_.generated && !control && executor_.HasValues())
+  if (subject_.Has("outputs") && !subject_.generated && !subject_.is_mapping && !control &&
+      executor_.HasValues())
     steps.push_back(ReportStep(Op::kObserveCalls, kCallsReport));
   const Evidence evidence = perform(steps);
   if (evidence.end != Evidence::End::kFinished) return JudgeSingleDevice(evidence);
@@ -188,12 +177,63 @@ std::optional<std::string> Trial::Screen(const Setting& setting) {
       return fmt::format("the model has no module '{}' to wrap", stack.path);
     }
   }
-  if (auto rule = ExcludedFromCompiled(executor_, subject_, setting.test_case)) return rule;
   if (auto rule = ExcludingRule(setting)) return rule;
   for (const std::string& capability : NeededCapabilities(setting)) {
     if (auto reason = WhyLacking(executor_, capability)) return reason;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> Trial::Exclusion(const Case& test_case) {
+  if (exclusions_.size() >= kDescriptionsMax) exclusions_.clear();
+  Case saved = SavingCase(test_case);
+  saved.model = saved.saved;
+  for (const Case* one : {&test_case, &std::as_const(saved)}) {
+    const std::string key =
+        fmt::format("{} {} {}", Dump(one->model.params), one->world, one->route);
+    if (!exclusions_.contains(key)) exclusions_[key] = ExcludedBySubject(executor_, subject_, *one);
+    if (exclusions_[key]) return exclusions_[key];
+  }
+  return std::nullopt;
+}
+
+bool Trial::Excludes(const Case& test_case) {
+  const Description description =
+      Exclusion(test_case) ? Verdict::Of(Outcome::kNotRun, "") : Describe(test_case.model, false);
+  const auto* verdict = std::get_if<Verdict>(&description);
+  return verdict != nullptr && verdict->outcome == Outcome::kNotRun;
+}
+
+std::shared_ptr<const TraceMap> Trial::MapOf(const Case& test_case) {
+  const Lab lab = MakeLab({});
+  const InventoryPointer model = lab.admit(test_case);
+  if (model == nullptr || !executor_.HasValues()) return nullptr;
+  if (!subject_.is_mapping) return MapOfSubject(lab, test_case, *model);
+  return TraceOnRanks(lab, model->state, test_case.data_seed,
+                      ProbingOfMapping(subject_, test_case, *model))
+      .map;
+}
+
+Lab Trial::MakeLab(const TrialOptions& options) {
+  const auto admit = [this](const Case& test_case) {
+    return Exclusion(test_case) ? nullptr : Inventoried(test_case.model);
+  };
+  return {executor_, subject_, rules_, admit, options.fresh, options.explains};
+}
+
+Attempt Trial::RunMapping(const Case& test_case, const TrialOptions& options) {
+  Lab lab = MakeLab(options);
+  if (!executor_.HasValues())
+    return {Verdict::Of(Outcome::kNotRun,
+                        "a mapping is traced by its values, which fake ranks do not have")};
+  if (options.golden != nullptr) {
+    const auto recorded =
+        std::ranges::find(options.golden->maps, test_case.world, &TraceMap::world);
+    if (recorded == options.golden->maps.end())
+      return {Verdict::Of(Outcome::kNotRun, "the golden has no map for the world size")};
+    lab.recorded = &*recorded;
+  }
+  return FindProperty(test_case.property).check_mapping(lab, test_case);
 }
 
 Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
@@ -236,6 +276,13 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
 }
 
 std::optional<std::string> Trial::Excuse(const Case& test_case, const Attempt& attempt) {
+  const auto is_replaced = [](const Sighting& one) {
+    return one.report->facts().contains("replaced");
+  };
+  if (attempt.verdict.found() && attempt.verdict.finding.code == Code::kUnfrozen &&
+      kHistory.In(test_case) == "freeze" &&
+      std::ranges::any_of(Sightings(attempt.sharded(), kLoadedReport), is_replaced))
+    return "a load that returns another model owes nothing to the one that was frozen";
   if (attempt.stages.empty() || attempt.stages.back().end != Evidence::End::kFailed)
     return std::nullopt;
   const Steps& steps = attempt.plan.stages[attempt.stages.size() - 1].steps;
@@ -265,7 +312,26 @@ Evidence Trial::Execute(const Stage& stage, const State& source, bool fresh, Ver
 }
 
 Attempt Trial::RunAlone(const Case& test_case, const TrialOptions& options, bool wide) {
+  const bool may_trace = test_case.shard == kOwn && !subject_.is_mapping && !options.control &&
+                         !options.reference_only && executor_.HasValues();
+  // Most shards need no trace, so the first sign of one that does starts the tracing. A case in new
+  // processes has had no earlier one to show that sign.
+  const auto model =
+      may_trace && options.fresh && !subject_.compiled ? Inventoried(test_case.model) : nullptr;
+  const bool traces =
+      may_trace && (layouts_.any_traced() || (model != nullptr && !model->IsLarge()));
+  Attempt attempt = RunOnce(test_case, options, wide, traces);
+  if (may_trace && !traces && MayNeedTracing(subject_, attempt)) {
+    layouts_.Find(MakeLab(options), test_case, attempt.plan, true);
+    if (layouts_.any_traced()) attempt = RunOnce(test_case, options, wide, true);
+  }
+  return attempt;
+}
+
+Attempt Trial::RunOnce(const Case& test_case, const TrialOptions& options, bool wide, bool traces) {
   Attempt attempt;
+  if (const auto reason = options.reference_only ? std::nullopt : Exclusion(test_case))
+    return {Verdict::Of(Outcome::kNotRun, *reason)};
   const Description model = Describe(test_case.model, options.control);
   const Description saved = Describe(test_case.saved, options.control);
   for (const Description* description : {&model, &saved}) {
@@ -274,6 +340,7 @@ Attempt Trial::RunAlone(const Case& test_case, const TrialOptions& options, bool
       return attempt;
     }
   }
+  if (subject_.is_mapping) return RunMapping(test_case, options);
   Setting setting{subject_,
                   test_case,
                   *std::get<InventoryPointer>(model),
@@ -297,7 +364,11 @@ Attempt Trial::RunAlone(const Case& test_case, const TrialOptions& options, bool
                                 !setting.model.IsLarge();
   setting.call = options.call;
   attempt.model = std::get<InventoryPointer>(model);
-  Perform(setting, options, attempt);
+  Perform(setting, options, traces, attempt);
+  const auto follow_up = FindProperty(test_case.property).follow_up;
+  if (follow_up != nullptr && attempt.verdict.agrees() && !options.control &&
+      !attempt.left_unjudged)
+    follow_up(MakeLab(options), test_case, attempt);
   return attempt;
 }
 
@@ -332,13 +403,15 @@ bool Trial::PerformOnOneDevice(const Setting& setting, const TrialOptions& optio
   return refused;
 }
 
-void Trial::PerformOnRanks(const Stage& stage, bool fresh, bool refusing, Attempt& attempt) {
+void Trial::PerformOnRanks(const Stage& stage, bool fresh, bool refusing,
+                           const StageLayouts& layouts, Attempt& attempt) {
   const auto perform = [&](bool anew) {
     return Execute(stage, attempt.plan.source, anew, attempt.verdict);
   };
   Evidence& evidence = attempt.stages.emplace_back(perform(fresh));
   // A slow rank may yet accept the checkpoint, and only a fresh world waits to see.
   if (refusing && !fresh && AnyBusy(evidence)) evidence = perform(true);
+  if (!layouts.empty()) TranslateReports(subject_, layouts, attempt);
   for (StepMemory& step : MeasureMemory(evidence)) attempt.memory.push_back(std::move(step));
   for (const char* name : {kFilledReport, kShardedReport}) {
     attempt.spread.Add(MeasureSpread(Sightings(evidence, name)));
@@ -362,8 +435,19 @@ Plan Trial::Prepare(const Setting& setting) {
   return plan;
 }
 
-void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt) {
+void Trial::Perform(const Setting& setting, const TrialOptions& options, bool traces,
+                    Attempt& attempt) {
   Plan& plan = attempt.plan = Prepare(setting);
+  auto found = layouts_.Find(MakeLab(options), setting.test_case, plan, traces);
+  if (auto* fault = std::get_if<Attempt>(&found)) {
+    attempt = std::move(*fault);
+    return;
+  }
+  const StageLayouts& layouts = std::get<StageLayouts>(found);
+  if (const auto reason = layouts.empty() ? std::nullopt : AmendPlan(setting, layouts, plan)) {
+    attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
+    return;
+  }
   if (subject_.counts_memory && (!setting.values || subject_.compiled))
     attempt.verdict.notes.insert("memory is counted only for Python subjects on real ranks");
   const std::optional<fs::path> folder = plan.keeps_files ? executor_.CaseFolder() : fs::path();
@@ -387,7 +471,8 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, Attempt
   Assessment assessment(setting, rules, *folder, attempt);
   attempt.left_unjudged = attempt.wide && !assessment.OnlyMovesValues();
   for (size_t i = 1; i < plan.stages.size(); ++i) {
-    PerformOnRanks(plan.stages[i], options.fresh, refused || !plan.may_refuse.empty(), attempt);
+    PerformOnRanks(plan.stages[i], options.fresh, refused || !plan.may_refuse.empty(), layouts,
+                   attempt);
     if (refused && i + 1 == plan.stages.size()) {
       const bool declared = plan.expects_refusal || DeclaresRefusal(attempt.reference().ranks[0]);
       attempt.verdict = JudgeRefusal(attempt.reference(), attempt.sharded(), declared);

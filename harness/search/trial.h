@@ -12,6 +12,7 @@
 #include "harness/judge/memory.h"
 #include "harness/judge/spread.h"
 #include "harness/judge/tensors.h"
+#include "harness/search/layouts.h"
 #include "harness/search/weights.h"
 #include "properties/plan/steps.h"
 #include "properties/property.h"
@@ -30,35 +31,8 @@ struct TrialOptions {
   const Golden* golden = nullptr;
   // For a control: the call of PyTorch's that the subject's own load made, which it repeats.
   const HookTrace* call = nullptr;
-};
-
-// One run of one case.
-struct Attempt {
-  Verdict verdict;
-  Plan plan;
-  // What the plan was made for. Null if there is no plan.
-  std::shared_ptr<const Inventory> model;
-  // What each of the plan's stages did, as far as they ran.
-  std::vector<Evidence> stages;
-  // The position of the check that gave the verdict, if one did, and what it allowed.
-  std::optional<size_t> failed_check;
-  Tolerances tolerances;
-  Spread spread;
-  // Empty unless it was counted.
-  std::vector<StepMemory> memory;
-  // Whether its source spans the dtypes' ranges.
-  bool wide = false;
-  // Whether it does, and some results are computed, so that only tame values can check them.
-  bool left_unjudged = false;
-  // The runs of the case's `after`.
-  std::vector<Attempt> earlier;
-
-  // One device's stage, and the last that ran after it. Each has no ranks if there is none.
-  const Evidence& reference() const;
-  const Evidence& sharded() const;
-
-  // Whether the finding is that the subject's own code refused to go on, by raising or asserting.
-  bool RefusedBySubject() const;
+  // Has a mapping's property look for the cause of its finding.
+  bool explains = false;
 };
 
 // Runs cases of one subject, on one device and on ranks, and judges them.
@@ -71,6 +45,11 @@ class Trial {
 
   // The plain model's inventory. Null if no case with this build can run.
   std::shared_ptr<const Inventory> Inventoried(const Build& build);
+
+  // Whether the subject's `where` excludes the case.
+  bool Excludes(const Case& test_case);
+  // The map of a mapping's load, or of a subject's shard or load. Null if there is none.
+  std::shared_ptr<const TraceMap> MapOf(const Case& test_case);
 
   // A case that comes after others always starts with new processes.
   Attempt Run(const Case& test_case, const TrialOptions& options = {});
@@ -86,7 +65,12 @@ class Trial {
   // An inventory, or the verdict that every case with that build gets.
   using Description = std::variant<std::shared_ptr<const Inventory>, Verdict>;
 
+  Lab MakeLab(const TrialOptions& options);
+  // Why the subject or its `where` excludes the case's world, or the world that it saves from.
+  std::optional<std::string> Exclusion(const Case& test_case);
+  Attempt RunMapping(const Case& test_case, const TrialOptions& options);
   Attempt RunAlone(const Case& test_case, const TrialOptions& options, bool wide);
+  Attempt RunOnce(const Case& test_case, const TrialOptions& options, bool wide, bool traces);
   // Why a case that ran counts as not run after all, if it does.
   std::optional<std::string> Excuse(const Case& test_case, const Attempt& attempt);
   // Runs a stage, and leaves out of its reports what the subject ignores.
@@ -97,16 +81,19 @@ class Trial {
   Description DescribeAnew(const Build& build, bool control);
   // Makes the plan, with its source where ranks can read it.
   static Plan Prepare(const Setting& setting);
-  void Perform(const Setting& setting, const TrialOptions& options, Attempt& attempt);
+  void Perform(const Setting& setting, const TrialOptions& options, bool traces, Attempt& attempt);
   // Returns whether the single device refused.
   bool PerformOnOneDevice(const Setting& setting, const TrialOptions& options,
                           const std::vector<ToleranceRule>& rules, Attempt& attempt);
-  void PerformOnRanks(const Stage& stage, bool fresh, bool refusing, Attempt& attempt);
+  void PerformOnRanks(const Stage& stage, bool fresh, bool refusing, const StageLayouts& layouts,
+                      Attempt& attempt);
 
   Executor& executor_;
   const Subject& subject_;
   std::vector<ToleranceRule> rules_;
   std::map<std::string, Description> descriptions_;
+  std::map<std::string, std::optional<std::string>> exclusions_;
+  Layouts layouts_;
   std::deque<Case> history_;
   Expects is_expected_;
   WeightStore weights_{executor_, subject_};

@@ -104,7 +104,11 @@ Verdict JudgeKeys(const Check& check, const Report& expected, const Grounds& gro
 
 Verdict JudgeAgainstOneDevice(const Check& check, const Report& expected, const Grounds& grounds) {
   std::vector<Sighting> sightings = Sightings(grounds.actual, check.actual.report, check.before);
-  if (sightings.empty()) return {};
+  if (sightings.empty()) {
+    return check.precision != Check::Precision::kOutput
+               ? Verdict()
+               : Verdict::Of(Verdict::Outcome::kInconclusive, "no rank gives outputs");
+  }
   const bool on_one_device = check.actual.stage == kReferenceStage;
   if (on_one_device) sightings.front().rank = kOneDevice;
   const std::vector<Holding>& wanted = expected.holdings();

@@ -50,6 +50,7 @@ inline const Option kCpuOffload = {"cpu_offload"};
 inline const Option kStridedValues = {"values", {"contiguous", "strided"}};
 inline const Option kMagnitudes = {"magnitudes", {"tame", "wide"}, true};
 inline const Option kFsdp1State = {"fsdp1_state", {"full", "sharded", "local"}, true};
+inline const Option kLoads = {"loads", {"once", "twice"}};
 inline const Option kVia = {"via", {"memory", "dcp"}};
 inline const Option kWithOptimizer = {"with_optimizer"};
 

@@ -67,11 +67,18 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
     read.push_back(HoldWhole(key, std::move(values)));
   }
   const Report actual(std::move(read));
-  if (own && actual.holdings().empty()) return Unread("they have none of the model's keys");
+  const Names& meant = grounds.setting.subject.writes;
+  const bool has_others = own && std::ranges::count_if(checkpoint.entries, &Entry::tensor) >
+                                     std::ssize(actual.holdings());
+  if (own && actual.holdings().empty()) {
+    Verdict verdict = Unread("they have none of the model's keys");
+    verdict.has_foreign_keys = has_others;
+    return verdict;
+  }
   std::vector<Holding> wanted;
   Names absent;
   for (const Holding& want : saved.holdings()) {
-    if (want.role == Role::kObject) continue;
+    if (want.role == Role::kObject || (!meant.empty() && !MatchesAny(meant, want.key))) continue;
     // A subject's files may leave out a tied or a frozen tensor. Loading them shows if that is
     // wrong.
     if (own && actual.Find(want.key) == nullptr) {
@@ -87,6 +94,7 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
                                   .what = check.what},
                                  {{kInFiles, &actual}});
   if (!absent.empty()) {
+    verdict.has_foreign_keys = has_others;
     verdict.notes.insert(fmt::format(
         "the saved files do not have {} under the model's keys, so only loading them checked that",
         QuotedFew(absent)));
@@ -99,7 +107,7 @@ Verdict JudgeCheckpoint(const Check& check, const Report& saved, const Grounds& 
 Verdict JudgeSavedFiles(const Check& check, const Report& saved, const Grounds& grounds) {
   const bool own = grounds.setting.Uses("write");
   try {
-    Checkpoint checkpoint = OpenCheckpoint(grounds.folder / "shardcheck-files", {});
+    Checkpoint checkpoint = OpenCheckpoint(grounds.folder / kFilesName, {});
     if (own && HoldsPieces(checkpoint, saved))
       return Unread("each rank's file has a piece that does not say where it belongs");
     // A further model may be an EMA, or one rank's shards, under the model's own keys.

@@ -8,6 +8,7 @@
 #include "harness/checkpoint/formats/safetensors.h"
 #include "harness/core/base/text.h"
 #include "harness/protocol/subject.h"
+#include "harness/trace/rules.h"
 
 namespace shardcheck {
 namespace {
@@ -48,9 +49,14 @@ Json WriteGoldenFile(const fs::path& folder, const Golden& golden, const Json& o
   Json test_case = EncodeCase(golden.test_case);
   const Json unrecorded = UnrecordedFields();
   for (const auto& field : unrecorded.items()) test_case.erase(field.key());
-  return {{"file", name},      {"sha256", hash},
-          {"case", test_case}, {"origin", origin},
-          {"ties", ties},      {"tolerances", EncodeTolerances(golden.tolerances)}};
+  Json entry = {{"file", name},      {"sha256", hash},
+                {"case", test_case}, {"origin", origin},
+                {"ties", ties},      {"tolerances", EncodeTolerances(golden.tolerances)}};
+  for (const TraceMap& map : golden.maps) {
+    // The rules are for whoever reads a change to the manifest.
+    entry["maps"].push_back({{"rules", DescribeRules(map)}, {"map", Dump(EncodeMap(map))}});
+  }
+  return entry;
 }
 
 std::string ListedName(const Json& entry) {
@@ -67,6 +73,8 @@ Golden DecodeEntry(const fs::path& folder, const Json& entry) {
   test_case.update(UnrecordedFields());
   golden.test_case = DecodeCase(test_case);
   golden.tolerances = DecodeTolerances(entry.at("tolerances"));
+  for (const Json& recorded : entry.value("maps", Json::array()))
+    golden.maps.push_back(DecodeMap(ParseJson(recorded.at("map").get<std::string>())));
   golden.file = folder / ListedName(entry);
   const Json& origin = entry.at("origin");
   golden.origin = fmt::format("torch {} on {} ({})", origin.at("torch").get<std::string>(),

@@ -6,6 +6,7 @@
 #include "harness/core/compare/tolerance.h"
 #include "harness/core/tensor/tensor.h"
 #include "harness/protocol/case.h"
+#include "harness/trace/map.h"
 
 namespace shardcheck {
 
@@ -20,6 +21,8 @@ struct Golden {
   // Set once it is read: its file, and the torch build that recorded it.
   fs::path file;
   std::string origin;
+  // A mapping's golden has no values, but its map at each world size.
+  std::vector<TraceMap> maps;
 };
 
 // A subject's goldens are DIR/SUBJECT/manifest.json and the safetensors files that it lists.

@@ -151,6 +151,11 @@ std::variant<std::vector<Piece>, Misfit> Assemble(const Shape& shape,
     }
     pieces.push_back(Reduced(terms));
   }
+  // A trace has shown already that such shards leave no hole.
+  const auto is_traced = [](const LocalShard& shard) {
+    return std::holds_alternative<Scattered>(*shard.layout);
+  };
+  if (std::ranges::any_of(shards, is_traced)) return pieces;
   if (auto gap = FindHoleOrOverlap(shape, pieces, all_ranks)) return *gap;
   return pieces;
 }

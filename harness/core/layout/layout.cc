@@ -93,6 +93,7 @@ std::string Describe(const Layout& layout) {
     return fmt::format("the cut [{}] along dimension {}", fmt::join(ranges, ", "), cut->dim);
   }
   if (const auto* unknown = std::get_if<UnknownLayout>(&layout)) return unknown->what;
+  if (std::holds_alternative<Scattered>(layout)) return "a traced part";
   if (std::holds_alternative<FlatRun>(layout)) return "part of a flat parameter";
   return std::holds_alternative<Box>(layout) ? "a ShardedTensor" : "a plain tensor";
 }
@@ -175,6 +176,8 @@ std::optional<Region> OwnedRegion(const Layout& layout, const Shape& shape,
     return nested && nested->LocalShape() == local_shape ? nested : region;
   }
   if (const auto* cut = std::get_if<Segments>(&layout)) return SegmentsRegion(*cut, shape);
+  if (const auto* scattered = std::get_if<Scattered>(&layout))
+    return Region{{ElementCount(shape)}, {scattered->positions}};
   if (const auto* box = std::get_if<Box>(&layout)) {
     return BoxRegion(shape, box->offsets, local_shape);
   }

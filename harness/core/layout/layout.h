@@ -24,13 +24,21 @@ struct Box {
   bool operator==(const Box&) const = default;
 };
 
+// Any elements of the flattened tensor, as a trace found them. Ranks may overlap.
+struct Scattered {
+  Indices positions;
+  // The rank's own tensors that have them, each with their positions in it, in the same order.
+  std::vector<std::pair<std::string, Indices>> stored;
+  bool operator==(const Scattered&) const = default;
+};
+
 struct UnknownLayout {
   std::string what;
   bool operator==(const UnknownLayout&) const = default;
 };
 
 // How one rank's local tensor relates to the global one.
-using Layout = std::variant<Whole, OnMesh, FlatRun, Box, Segments, UnknownLayout>;
+using Layout = std::variant<Whole, OnMesh, FlatRun, Box, Segments, UnknownLayout, Scattered>;
 
 // "a DTensor [Shard(0)] on mesh [2]".
 std::string Describe(const Layout& layout);

@@ -6,14 +6,6 @@
 namespace shardcheck {
 namespace {
 
-// SplitMix64's finaliser.
-uint64_t Scramble(uint64_t x) {
-  x += 0x9E3779B97F4A7C15;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
-
 // Maps each aligned block of 2^bits indices one-to-one onto [0, 2^bits), each block differently.
 uint64_t Shuffled(uint64_t seed, uint64_t index, int bits) {
   const uint64_t mask = (uint64_t{1} << bits) - 1;

@@ -7,6 +7,14 @@
 
 namespace shardcheck {
 
+// SplitMix64's finaliser.
+inline uint64_t Scramble(uint64_t x) {
+  x += 0x9E3779B97F4A7C15;
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
+}
+
 // The same on every platform and in every release.
 uint64_t MixSeed(uint64_t seed, std::string_view text);
 

@@ -17,9 +17,9 @@ using StateDict = std::map<std::string, at::Tensor>;
 // One rank's part of a tensor.
 struct LocalTensor {
   at::Tensor local;
-  // Of the whole tensor.
-  Shape shape;
-  std::variant<Whole, OnMesh, Segments> layout;
+  // Of the whole tensor. A subject may leave out both of these, and be traced.
+  Shape shape = {};
+  std::variant<Whole, OnMesh, Segments> layout = {};
 };
 
 // One rank's parts by key.

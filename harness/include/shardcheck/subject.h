@@ -38,7 +38,8 @@ struct SubjectOf {
 
   // This rank's parts under the checkpoint's keys, without communicating. They must be views of the
   // tensors that the model computes with, not copies: they are written to before a load or a save.
-  // Leave padding out of the view.
+  // Leave padding out of the view. A part with no shape and no layout is traced through `load`; it
+  // may then have any key, and padding.
   std::function<LocalStateDict(Model&)> state = {};
 
   // Runs on every rank, each with its own full copy of the checkpoint on the CPU.
@@ -60,6 +61,10 @@ struct SubjectOf {
 
   // The first that matches a key applies. By default, moved values must be equal bit for bit.
   std::vector<KeyTolerance> tolerances = {};
+
+  // For a model that is traced: tensors with the checkpoint's keys, shapes, dtypes and ties, where
+  // the model of one rank has others. Their values are not used.
+  std::function<StateDict(const Params&, at::ScalarType)> checkpoint = {};
 };
 
 namespace internal {
@@ -92,6 +97,7 @@ AnySubject EraseModel(const SubjectOf<Model>& subject) {
   erased.where = subject.where;
   erased.refuses = subject.refuses;
   erased.tolerances = subject.tolerances;
+  erased.checkpoint = subject.checkpoint;
   return erased;
 }
 

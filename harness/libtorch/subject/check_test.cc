@@ -53,6 +53,13 @@ TEST_F(OnTwoRanks, WhereSeesTheWorld) {
   EXPECT_EQ(result.split, 20);
 }
 
+TEST_F(OnTwoRanks, PartsWithoutLayoutsAreTraced) {
+  const CheckResult result = Check("traced");
+  EXPECT_EQ(result.exit_code, 0) << result.problems;
+  EXPECT_EQ(result.split, 5);
+  EXPECT_THAT(FindingOf("traced_first_rows").message, HasSubstr("table[1:2] reaches no rank"));
+}
+
 TEST_F(OnTwoRanks, ALoadThatDoesNothingIsWrongEvenOnOneRank) {
   const CheckFinding finding = FindingOf("loads_nothing", {.worlds = {1, 2}});
   EXPECT_EQ(finding.smallest, "world=1 rows=1 columns=2 float32");

@@ -17,12 +17,15 @@ namespace shardcheck::internal {
 namespace {
 
 // Tied keys share storage, as they do in a checkpoint that torch.load returns.
-StateDict DecodeSource(const Message& request) {
+// A trace sends several checkpoints, each under a prefix.
+StateDict DecodeSource(const Message& request, const std::string& prefix) {
   StateDict source;
   for (const Json& entry : request.fields.at("source")) {
-    at::Tensor& tensor = source[entry.at("key")];
+    const std::string key = entry.at("key");
+    if (!key.starts_with(prefix)) continue;
+    at::Tensor& tensor = source[key.substr(prefix.size())];
     if (entry.contains("same_as")) {
-      tensor = source.at(entry.at("same_as")).alias();
+      tensor = source.at(entry.at("same_as").get<std::string>().substr(prefix.size())).alias();
       continue;
     }
     const DType dtype = ParseDType(entry.at("dtype").get_ref<const std::string&>()).value();
@@ -106,15 +109,26 @@ class Performer {
         {"build", &Performer::Build},     {"describe", &Performer::Describe},
         {"poison", &Performer::Poison},   {"fill", &Performer::Fill},
         {"observe", &Performer::Observe}, {"load", &Performer::Load},
-        {"save", &Performer::Save}};
+        {"save", &Performer::Save},       {"prepare:pass", &Performer::Pass}};
     // The model is built in its parts, which leaves nothing to shard.
-    if (step == "shard") return;
+    if (step == "shard" || step == "materialize") return;
     Require(steps.contains(step), "a C++ subject cannot perform the step '", step, "'");
     (this->*steps.at(step))(arguments);
   }
 
  private:
-  LocalStateDict Parts() { return single_device_ ? AsWholes(wholes_) : subject_.state(model_); }
+  LocalStateDict OwnParts() {
+    LocalStateDict parts = subject_.state(model_);
+    for (auto& [key, part] : parts) {
+      if (part.shape.empty() && std::holds_alternative<Whole>(part.layout) && part.local.defined())
+        part.shape = part.local.sizes().vec();
+    }
+    return parts;
+  }
+
+  LocalStateDict Parts() { return single_device_ ? AsWholes(wholes_) : OwnParts(); }
+
+  void Pass(const Json& arguments) { pass_ = Dump(arguments.at("number")) + "/"; }
 
   void Report(std::string_view name, const std::vector<Holding>& holdings,
               std::string_view facts_json = "{}") const {
@@ -142,7 +156,9 @@ class Performer {
                                      : ToTorch(ParseDType(name.get<std::string>()).value());
     params_ = DecodeParams(arguments.at("params"));
     model_ = subject_.build(params_, dtype, context_);
-    if (single_device_) wholes_ = WholesLike(subject_.state(model_));
+    if (!single_device_) return;
+    wholes_ = WholesLike(subject_.checkpoint ? AsWholes(subject_.checkpoint(params_, dtype))
+                                             : OwnParts());
   }
 
   void Describe(const Json& /*arguments*/) {
@@ -165,7 +181,7 @@ class Performer {
 
   // Writes the source into the live tensors. A part that does not fit is left to the judge.
   void Fill(const Json& /*arguments*/) {
-    const StateDict source = DecodeSource(request_);
+    const StateDict source = DecodeSource(request_, pass_);
     const LocalStateDict parts = Parts();
     const c10::InferenceMode writable;
     for (const auto& [key, part] : parts) {
@@ -187,7 +203,7 @@ class Performer {
   }
 
   void Load(const Json& arguments) {
-    const StateDict source = DecodeSource(request_);
+    const StateDict source = DecodeSource(request_, pass_);
     const auto& route = arguments.at("route").get_ref<const std::string&>();
     if (route == kOwn) return subject_.load(model_, source, context_);
     CopyStrictly(route == "reference" ? subject_.reference(params_, source) : source, wholes_);
@@ -208,6 +224,7 @@ class Performer {
   Params params_{{}};
   AnyModel model_;
   StateDict wholes_;
+  std::string pass_;
 };
 
 }  // namespace

@@ -212,6 +212,31 @@ SHARDCHECK_SUBJECT(mixes_dtypes, Table) {
   return Doing([](Table& table) { AllReduce(table, table.last() ? at::kInt : at::kFloat); });
 }
 
+// Declares no layout for its rows, which it keeps transposed and under a key of its own.
+inline SubjectOf<at::Tensor> Undeclared(bool by_rank) {
+  return {
+      .params = {{"rows", Choice({2, 4})}},
+      .build =
+          [](const Params& params, at::ScalarType dtype, const Context& context) {
+            return at::empty({3, params.Int("rows") / context.world},
+                             at::TensorOptions(dtype).device(context.device));
+          },
+      .state = [](at::Tensor& part) -> LocalStateDict {
+        return {{"columns", {part}}};
+      },
+      .load =
+          [=](at::Tensor& part, const StateDict& checkpoint, const Context& context) {
+            part.copy_(checkpoint.at("table").chunk(context.world)[by_rank ? context.rank : 0].t());
+          },
+      .where = [](const Params& params, int world) { return params.Int("rows") % world == 0; },
+      .checkpoint = [](const Params& params, at::ScalarType dtype) -> StateDict {
+        return {{"table", at::empty({params.Int("rows"), 3}, dtype)}};
+      }};
+}
+
+SHARDCHECK_SUBJECT(traced, at::Tensor) { return Undeclared(true); }
+SHARDCHECK_SUBJECT(traced_first_rows, at::Tensor) { return Undeclared(false); }
+
 SHARDCHECK_SUBJECT(misspells_a_parameter, Table) {
   TableSubject subject = Correct();
   subject.params = {{"rows", Ints(1, 2)}, {"colums", Ints(1, 2)}};

@@ -3,7 +3,7 @@
 import sys
 
 from ._moved import MovedModules
-from .api import Context, Subject, changing, choice, ints, invariant, subject, tolerance
+from .api import Context, Subject, changing, choice, ints, invariant, mapping, subject, tolerance
 from .calls import on_ranks
 
 sys.meta_path.append(MovedModules())
@@ -15,6 +15,7 @@ __all__ = [
     "choice",
     "ints",
     "invariant",
+    "mapping",
     "on_ranks",
     "subject",
     "tolerance",

@@ -46,6 +46,8 @@ class Context:
     device: Any
     mesh: Any
     dir: Any
+    # The case's, for a mapping.
+    dtype: Any = None
 
 
 def ints(low: int, high: int) -> Ints:
@@ -109,6 +111,11 @@ def require_budget(budget: Any) -> None:
             )
 
 
+def require_globs(name: str, globs: Any) -> None:
+    if not isinstance(globs, (list, tuple)) or not all(isinstance(glob, str) for glob in globs):
+        raise TypeError(f'{name} takes a list of keys or globs, as in {name}=["*.inv_freq"]')
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Subject:
     """A model builder with the hooks that shard, load and save what it builds."""
@@ -141,6 +148,7 @@ class Subject:
     ignore: Sequence[str] = ()
     # The properties that a stack can run. Unlike `properties`, it asks for none of them.
     supports: Sequence[str] | None = None
+    writes: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.build):
@@ -152,14 +160,15 @@ class Subject:
                 raise TypeError(f"{hook} must be a function")
         if not (callable(self.weights) or isinstance(self.weights, (str, os.PathLike, type(None)))):
             raise TypeError("weights must be a path, or a function that returns a dict or a path")
-        is_list = isinstance(self.ignore, (list, tuple))
-        if not is_list or not all(isinstance(glob, str) for glob in self.ignore):
-            raise TypeError('ignore takes a list of keys or globs, as in ignore=["*.inv_freq"]')
+        require_globs("ignore", self.ignore)
+        require_globs("writes", self.writes or ())
         require_budget(self.memory_budget)
         if self.strict not in (None, True, False) or self.reshards not in (True, False):
             raise TypeError("strict and reshards take True or False")
         if (self.write is None) != (self.read is None and self.read_plain is None):
             raise TypeError("write goes together with read, read_plain or both")
+        if self.writes is not None and (self.write is None or not self.writes):
+            raise TypeError("writes names the keys, at least one, that write puts in its files")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.build(*args, **kwargs)
@@ -181,3 +190,44 @@ def subject(build: Callable[..., Any] | None = None, stack: Any = None, **argume
     if build is not None:
         return Subject(wrap(build), **arguments)
     return lambda function: Subject(wrap(function), **arguments)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class MappingSubject(Subject):
+    """A builder of a source, with the hooks that load its checkpoint into another model."""
+
+    into: Callable[..., Any] | None = None
+    into_outputs: Callable[..., Any] | None = None
+    drops: Sequence[str] = ()
+    keeps: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.load):
+            raise TypeError("mapping() needs load=, a function of (model, state, ctx)")
+        for hook in ("into", "into_outputs", "save"):
+            if getattr(self, hook) is not None and not callable(getattr(self, hook)):
+                raise TypeError(f"{hook} must be a function")
+        if self.into_outputs is not None and self.outputs is None:
+            raise TypeError("into_outputs needs outputs=, which runs the source")
+        for name in ("drops", "keeps"):
+            globs = getattr(self, name)
+            object.__setattr__(self, name, [globs] if isinstance(globs, str) else globs)
+            require_globs(name, getattr(self, name))
+
+
+MAPPING_ARGUMENTS = (
+    *("into", "load", "save", "outputs", "into_outputs", "drops", "keeps"),
+    *("params", "dtype", "where", "tolerances", "properties", "about"),
+)
+
+
+def mapping(build: Callable[..., Any] | None = None, **arguments: Any) -> Any:
+    """Marks a function that builds a source, whose checkpoint `load` puts into a destination."""
+    for name in arguments:
+        if name not in MAPPING_ARGUMENTS:
+            known = ", ".join(MAPPING_ARGUMENTS)
+            raise TypeError(f"mapping() has no argument '{name}'; it takes {known}")
+    if build is not None:
+        return MappingSubject(build, **arguments)
+    return lambda function: MappingSubject(function, **arguments)

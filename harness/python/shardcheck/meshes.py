@@ -69,12 +69,14 @@ def on_mesh(full: torch.Tensor, mesh: Any, placements: Sequence[Any]) -> Any:
     )
 
 
-def place_parameters(model: nn.Module, mesh: Any, placements: Sequence[Any]) -> nn.Module:
+def place_parameters(
+    model: nn.Module, mesh: Any, placements: Sequence[Any], dims_min: int = 0
+) -> nn.Module:
     """Keeps ties. A dimension is split once at most, and a 0-d parameter is replicated."""
     made: dict[int, tuple[Any, nn.Parameter]] = {}
     for module in model.modules():
         for name, parameter in module._parameters.items():
-            if parameter is None or isinstance(parameter, DTensor):
+            if parameter is None or isinstance(parameter, DTensor) or parameter.dim() < dims_min:
                 continue
             own: list[Any] = []
             for placement in placements:

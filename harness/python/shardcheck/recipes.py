@@ -84,6 +84,44 @@ def placed(*placements: Any) -> Callable[[nn.Module, Context], nn.Module]:
     return place
 
 
+def keep_stage(model: nn.Module, index: int, count: int) -> nn.Module:
+    """Splits a model by hand, as torch.distributed.pipelining has it: other layers become None."""
+    lists = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+    layers: list[tuple[nn.Module, str]] = []
+    for key, child in model.named_children():
+        parent, members = (
+            (child, child.named_children()) if isinstance(child, lists) else (model, [(key, child)])
+        )
+        layers += [(parent, name) for name, member in members if list(member.parameters())]
+    stages = min(count, len(layers))
+    for number, (parent, name) in enumerate(layers):
+        if number * stages // len(layers) != index * stages // count:
+            parent._modules[name] = None
+    return model
+
+
+def pipeline(model: nn.Module, ctx: Context) -> nn.Module:
+    return keep_stage(materialize(model, ctx), ctx.rank, ctx.world)
+
+
+def pipeline_fsdp2(model: nn.Module, ctx: Context) -> nn.Module:
+    mesh = grid_mesh(ctx, "pp", "dp")
+    stage = keep_stage(model, mesh.get_coordinate()[0], mesh.shape[0])
+    return fsdp2(stage, dataclasses.replace(ctx, mesh=mesh["dp"]))
+
+
+def expert(model: nn.Module, ctx: Context) -> nn.Module:
+    """The parameters with the most dimensions are taken for stacks of experts."""
+    dims = max([2, *(parameter.dim() for parameter in model.parameters())])
+    return place_parameters(materialize(model, ctx), ctx.mesh, [Shard(0)], dims)
+
+
+def expert_fsdp2(model: nn.Module, ctx: Context) -> nn.Module:
+    mesh = grid_mesh(ctx, "dp", "ep")
+    model = expert(model, dataclasses.replace(ctx, mesh=mesh["ep"]))
+    return fsdp2(model, dataclasses.replace(ctx, mesh=mesh["dp"]))
+
+
 def fsdp1(model: nn.Module, ctx: Context, use_orig_params: bool = False) -> nn.Module:
     wrapped: nn.Module = FullyShardedDataParallel(
         materialize(model, ctx), device_id=ctx.device, use_orig_params=use_orig_params
@@ -136,6 +174,10 @@ RECIPES: dict[str, Callable[[nn.Module, Context], nn.Module]] = {
     "dtensor_grid": placed(Shard(0), Shard(-1)),
     "dtensor_replicated": placed(Replicate()),
     "dtensor_partial": placed(Partial()),
+    "pipeline": pipeline,
+    "pipeline_fsdp2": pipeline_fsdp2,
+    "expert": expert,
+    "expert_fsdp2": expert_fsdp2,
     "unsharded": lambda model, ctx: model,
     "checkpoint": checkpoint,
     "compile": compiled,

@@ -23,6 +23,7 @@ section { border: 1px solid #d0d7de; border-radius: 6px; padding: 0 1em 1em; mar
 pre { white-space: pre-wrap; background: #f6f8fa; padding: .7em }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2em 1em } dd { margin: 0 }
 dt, figcaption { color: #57606a } figure { margin: 0 } svg { max-width: 100%; height: auto }
+.pictures { display: flex; flex-wrap: wrap; gap: 1.5em }
 </style>
 )html";
 
@@ -83,7 +84,8 @@ std::string FindingSection(const ReportedFinding& finding, size_t position) {
   for (const auto& [label, text] : DetailsOf(finding)) {
     html += fmt::format("<dt>{}<dd>{}", label, EscapeMarkup(text));
   }
-  return html + "</dl>\n" + (finding.heat ? RenderHeatMap(*finding.heat) : "") + "</section>\n";
+  return html + "</dl>\n" + (finding.heat ? RenderHeatMap(*finding.heat) : "") +
+         (finding.map ? RenderMapView(*finding.map) : "") + "</section>\n";
 }
 
 }  // namespace
@@ -98,6 +100,10 @@ std::string RenderHtml(const std::string& command, const RunReport& report) {
       command, verdict, ToneOf(verdict), CountsOf(report), EscapeMarkup(EnvironmentOf(report)));
   html += HtmlList("Not checked", GapsOf(report)) + HtmlList("Notes", report.notes);
   html += CoverageMatrix(RowsOf(report));
+  for (const Json& map : report.additions.value("maps", Json::array())) {
+    html += fmt::format("<h2>The map of {}</h2>\n<p>{}</p>\n{}", EscapeMarkup(map.at("subject")),
+                        EscapeMarkup(map.at("summary")), RenderMapView(DecodeMapView(map)));
+  }
   if (!report.findings.empty()) html += "<h2>Findings</h2>\n";
   for (size_t i = 0; i < std::min(report.findings.size(), kPageItemsMax); ++i) {
     html += FindingSection(report.findings[i], i);

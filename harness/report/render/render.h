@@ -27,4 +27,7 @@ std::string RenderGateSummary(const RunReport& report, bool colour);
 // An SVG figure with shard borders and rank labels.
 std::string RenderHeatMap(const HeatMap& map);
 
+// The rules, and an SVG figure for each picture.
+std::string RenderMapView(const MapView& view);
+
 }  // namespace shardcheck

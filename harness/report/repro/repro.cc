@@ -12,7 +12,6 @@ namespace shardcheck {
 namespace {
 
 constexpr std::string_view kPythonFolder = "harness/python/";
-constexpr int kPatienceSeconds = 300;
 constexpr int kLinesMax = 120;
 constexpr int kFlakyAttempts = 40;
 
@@ -30,7 +29,7 @@ bool UsesHelpers(const fs::path& file, std::set<fs::path>& seen) {
   constexpr size_t kSourceBytesMax = 4 << 20;
   static const Names declarations = Split(
       " from import as shardcheck sc subject Subject Context ints choice changing invariant "
-      "tolerance",
+      "tolerance mapping",
       ' ');
   if (!seen.insert(file).second) return false;
   for (std::string line : Split(ReadTail(file, kSourceBytesMax), '\n')) {
@@ -106,7 +105,7 @@ Lines WriteEarlierCases(const ReproContext& context, const Failure& failure, int
     const Case& test_case = failure.smallest.after[i];
     const Failure earlier = {test_case, test_case, failure.attempt.earlier[i]};
     const Attempt& attempt = earlier.attempt;
-    if (attempt.sharded().ranks.empty()) continue;
+    if (attempt.sharded().ranks.empty() || IsOfMap(attempt)) continue;
     const Scene scene(context, earlier);
     const std::string name = fmt::format("checkpoint_{}", i + 1);
     (script.blocks["values"] += WriteCheckpoint(scene, script)).push_back(name + " = checkpoint");
@@ -146,7 +145,6 @@ void DescribeStages(const ReproContext& context, const Scene& scene, Blanks& scr
     }
     blanks.Set("expects", last && !witness.reference.empty());
     blanks.Set("package", script.Has("package"));
-    blanks.values["seconds"] = std::to_string(kPatienceSeconds);
     lines.emplace_back();
     lines += Expand("stage", blanks);
     const std::string ranks = blanks.Has("fake") ? fmt::format("[{}]", witness.rank)
@@ -183,8 +181,12 @@ std::string ReproScript(const ReproContext& context, const Failure& failure) {
   blanks.blocks["story"] = Comment(context.story);
   DescribeSubject(context, blanks);
   if (!blanks.Has("subject")) DescribePlainModel(scene, blanks);
-  DescribeStages(context, scene, blanks);
-  blanks.blocks["values"] += WriteCheckpoint(scene, blanks);
+  if (IsOfMap(scene.attempt)) {
+    DescribeMapping(scene, blanks);
+  } else {
+    DescribeStages(context, scene, blanks);
+    blanks.blocks["values"] += WriteCheckpoint(scene, blanks);
+  }
   Lines lines = Prune(Expand("script", blanks));
   // A long script gives up its docstrings first, and then its blank lines.
   for (const bool drops_blanks : {false, true}) {

@@ -9,6 +9,10 @@
 namespace shardcheck {
 namespace {
 
+// A proved deadlock never ends, so its script need not be as patient as others.
+constexpr int kHangSeconds = 10;
+constexpr int kPatienceSeconds = 300;
+
 // The reports that ranks made of their live model.
 std::vector<const Report*> LiveReports(const Attempt& attempt) {
   std::vector<const Report*> reports;
@@ -69,9 +73,12 @@ void NoteRecipes(Scene& scene) {
   blanks.Set("nested", count_family("dtensor") > 1 || std::ranges::count(recipes, "fsdp2_tp") > 1);
   bool flat = false;
   for (const Report* report : LiveReports(scene.attempt)) {
+    if (report->facts().value("replaced", false)) blanks.Set("replaces");
     note(scene.seen_stacks = report->facts().at("stacks"));
-    for (const Holding& held : report->holdings())
+    for (const Holding& held : report->holdings()) {
       flat |= std::holds_alternative<FlatRun>(held.layout);
+      if (!held.stored_as.empty()) blanks.Set("traced");
+    }
   }
   const auto any_of = [&](const Names& some) {
     return std::ranges::find_first_of(recipes, some) != recipes.end();
@@ -85,7 +92,8 @@ void NoteRecipes(Scene& scene) {
   blanks.Set("elsewhere", flat && !blanks.Has("fsdp1") && blanks.Has("subject"));
   const Spread& spread = scene.attempt.spread;
   blanks.Set("empty_shard", spread.empty_shard);
-  blanks.Set("strided_shards", spread.strided || any_of({"fsdp2_tp"}));
+  blanks.Set("strided_shards", spread.strided || any_of({"fsdp2_tp", "expert_fsdp2"}));
+  blanks.Set("experts", any_of({"expert", "expert_fsdp2"}));
   blanks.Set("lone_strided", spread.lone_strided);
   blanks.Set("partial", spread.partial || any_of({"dtensor_partial"}));
   const bool by_hand = blanks.Has("strided_shards") || blanks.Has("partial");
@@ -130,6 +138,8 @@ Scene::Scene(const ReproContext& context, const Failure& failure)
                    {"mesh_device", Dump(fake ? "cpu" : context.device)},
                    {"poison", std::to_string(kRankPoison)},
                    {"hash_seeds", std::to_string(kHashSeeds)},
+                   {"hang_seconds", std::to_string(kHangSeconds)},
+                   {"seconds", std::to_string(kPatienceSeconds)},
                    {"result", ""}};
   blanks.blocks = {{"snapshot", {}}, {"watch", {}}, {"recipes", {}}};
   NoteModel(*this);
@@ -149,6 +159,9 @@ std::string Scene::ModuleAt(const std::string& path) const {
 std::string Scene::OwnerOf(const std::string& key, const Blanks& at_step) const {
   const std::string path = SplitKey(key).first;
   const bool wrapped = at_step.Has("sharded") && blanks.Has("wrapped");
+  // The subject's shard may have put other containers in.
+  if (!wrapped && at_step.Has("sharded") && blanks.Has("traced"))
+    return "model.get_submodule(" + Dump(path) + ")";
   return wrapped ? "modules[" + Dump(path) + "]" : ModuleAt(path);
 }
 

@@ -48,6 +48,9 @@ struct Statement {
 };
 using Program = std::vector<Statement>;
 
+// "rows=3" for each parameter.
+Names BuildArguments(const Scene& scene, const Json& params);
+
 // The first `count` steps of the plan's stage at `stage`.
 Program ProgramOf(const Scene& scene, size_t stage, size_t count);
 Lines WriteStep(const Scene& scene, const Statement& statement);
@@ -72,5 +75,12 @@ struct Witness {
   Lines reference;
 };
 Witness WitnessOf(const Scene& scene);
+// The position of the step that did not end as it should, in the stage that ran last.
+size_t StepAtFault(const Scene& scene);
+
+// Whether the finding is a mapping's, or about a map. Such a script has values and a stage of its
+// own.
+bool IsOfMap(const Attempt& attempt);
+void DescribeMapping(const Scene& scene, Blanks& blanks);
 
 }  // namespace shardcheck

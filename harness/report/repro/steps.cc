@@ -12,20 +12,6 @@ std::string KeywordArgument(const std::string& name, const std::string& value) {
   return IsIdentifier(name) ? name + "=" + value : "**{" + Dump(name) + ": " + value + "}";
 }
 
-// A parameter whose value JSON cannot spell, such as a class, is taken from the subject's space.
-Names BuildArguments(const Scene& scene, const Json& params) {
-  const Json options = scene.model.live.facts().value("options", Json::object());
-  Names arguments;
-  for (const auto& [name, value] : params.items()) {
-    std::string text = PythonLiteral(value);
-    const Json spellings = options.value(name, Json::array());
-    if (const auto at = std::find(spellings.begin(), spellings.end(), value); at != spellings.end())
-      text = fmt::format("option({}, {})", Dump(name), at - spellings.begin());
-    arguments.push_back(KeywordArgument(name, text));
-  }
-  return arguments;
-}
-
 std::string StateDictOptions(const Scene& scene, const Json& arguments, const Blanks& blanks) {
   const std::string route = arguments.value("route", "");
   Json flags = Json::object();
@@ -186,6 +172,20 @@ Lines EitherWay(const Scene& scene, const Statement& statement) {
 
 }  // namespace
 
+// A parameter whose value JSON cannot spell, such as a class, is taken from the subject's space.
+Names BuildArguments(const Scene& scene, const Json& params) {
+  const Json options = scene.model.live.facts().value("options", Json::object());
+  Names arguments;
+  for (const auto& [name, value] : params.items()) {
+    std::string text = PythonLiteral(value);
+    const Json spellings = options.value(name, Json::array());
+    if (const auto at = std::find(spellings.begin(), spellings.end(), value); at != spellings.end())
+      text = fmt::format("option({}, {})", Dump(name), at - spellings.begin());
+    arguments.push_back(KeywordArgument(name, text));
+  }
+  return arguments;
+}
+
 Program ProgramOf(const Scene& scene, size_t stage, size_t count) {
   const Steps& all = scene.attempt.plan.stages[stage].steps;
   Steps steps(all.begin(), all.begin() + count);
@@ -237,8 +237,8 @@ Lines WriteProgram(const Scene& scene, const Program& program) {
       lines += may_refuse ? Expand("may_refuse", blanks) : blanks.blocks["step"];
     lines += statement.after;
   }
-  return Prune(lines, {"mesh", "hybrid", "dp_tp", "grid", "device", "ctx", "files", "modules",
-                       "objects", "trained", "frozen"});
+  return Prune(lines, {"mesh", "hybrid", "dp_tp", "pp_dp", "grid", "device", "ctx", "files",
+                       "modules", "objects", "trained", "frozen"});
 }
 
 }  // namespace shardcheck

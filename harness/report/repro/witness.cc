@@ -8,8 +8,6 @@
 namespace shardcheck {
 namespace {
 
-// A proved deadlock never ends, so its script need not be as patient as others.
-constexpr int kHangSeconds = 10;
 // A longer object is spelled with a digest after so many bytes.
 constexpr size_t kSpelledBytesMax = 360;
 
@@ -158,8 +156,10 @@ class EntryWitness {
   // Statements that bind `name` to `prefix`(entry). FSDP1 shows its parameters only when summoned.
   Lines Bind(const std::string& name, size_t step, const std::string& key,
              const std::string& form = "{}") {
-    Access access = At(step, key);
     const Holding* held = Held(check_.actual, witness_.rank, key);
+    Access access = At(step, !stored_as_.empty()                           ? stored_as_
+                             : held != nullptr && !held->stored_as.empty() ? held->stored_as
+                                                                           : key);
     const bool flat = held != nullptr && std::holds_alternative<FlatRun>(held->layout);
     const bool summons =
         flat && blanks_.Has("summons") && witness_.program[step].step.op == Op::kObserve;
@@ -239,7 +239,21 @@ class EntryWitness {
   void Assert(const WrongValues& wrong) {
     blanks_.values["rtol"] = fmt::format("{:g}", wrong.tolerance.rtol);
     blanks_.values["atol"] = fmt::format("{:g}", wrong.tolerance.atol);
-    CompareValues(wrong.ranks.at(0), wrong.key, Expected(wrong.key));
+    const int rank = wrong.ranks.at(0);
+    const Holding* held = Held(check_.actual, std::max(rank, 0), wrong.key);
+    const auto* scattered = held != nullptr ? std::get_if<Scattered>(&held->layout) : nullptr;
+    int64_t position = wrong.local_index;
+    for (size_t i = 0; scattered != nullptr && stored_as_.empty(); ++i) {
+      const auto& [key, stored] = scattered->stored.at(i);
+      if (position < stored.size()) stored_as_ = key;
+      position = position < stored.size() ? stored[position] : position - stored.size();
+    }
+    const std::string expected = Expected(wrong.key);
+    CompareValues(rank, wrong.key, expected);
+    if (scattered == nullptr) return;
+    blanks_.values["actual"] = fmt::format("local(actual).flatten()[{}]", position);
+    blanks_.values["expected"] =
+        fmt::format("{}.flatten()[{}]", expected, scattered->positions[wrong.local_index]);
   }
 
   void Assert(const BadShards& bad) {
@@ -341,11 +355,36 @@ class EntryWitness {
   // The statements that read the entry, and the section that asserts.
   Lines read_;
   std::string section_;
+  // The rank's own key for the wrong element of a tensor that it holds in several of its own.
+  std::string stored_as_;
   // Whether every rank must take part in reading it.
   bool collective_ = false;
 };
 
-// The position of the step that did not end as it should, in the stage that ran last.
+Witness EndingWitness(const Scene& scene) {
+  const Finding& finding = scene.finding;
+  const size_t stage = scene.attempt.stages.size() - 1;
+  Witness witness = {stage, finding.ranks.empty() ? 0 : finding.ranks[0],
+                     ProgramOf(scene, stage, StepAtFault(scene) + 1)};
+  Statement& last = witness.program.back();
+  Blanks blanks = last.blanks;
+  blanks.blocks["step"] = WriteStep(scene, last);
+  // A step that only reports has no statement of its own.
+  if (blanks.blocks["step"].empty()) blanks.blocks["step"] = {"list(model.parameters())"};
+  blanks.Set("hangs", finding.kind() == Kind::kHang);
+  blanks.Set("may_refuse", !scene.attempt.plan.may_refuse.empty());
+  blanks.values["error_type"] = Dump(finding.error_type);
+  blanks.values["witness"] = std::to_string(witness.rank);
+  if (const auto* over = std::get_if<OverBudget>(&finding.details[0]))
+    blanks.values["budget"] = std::to_string(over->used.budget.value_or(0));
+  const bool refusal = std::holds_alternative<Refusal>(finding.details[0]);
+  last.after = Expand(Name(refusal ? Code::kAccepted : finding.code), blanks);
+  last.blanks.Set("is_witness");
+  return witness;
+}
+
+}  // namespace
+
 size_t StepAtFault(const Scene& scene) {
   const Evidence& evidence = scene.attempt.stages.back();
   const Plan& plan = scene.attempt.plan;
@@ -361,31 +400,6 @@ size_t StepAtFault(const Scene& scene) {
                                  [&](const Step& step) { return Label(step) == label; });
   return steps.rend() - last - 1;
 }
-
-Witness EndingWitness(const Scene& scene) {
-  const Finding& finding = scene.finding;
-  const size_t stage = scene.attempt.stages.size() - 1;
-  Witness witness = {stage, finding.ranks.empty() ? 0 : finding.ranks[0],
-                     ProgramOf(scene, stage, StepAtFault(scene) + 1)};
-  Statement& last = witness.program.back();
-  Blanks blanks = last.blanks;
-  blanks.blocks["step"] = WriteStep(scene, last);
-  // A step that only reports has no statement of its own.
-  if (blanks.blocks["step"].empty()) blanks.blocks["step"] = {"list(model.parameters())"};
-  blanks.Set("hangs", finding.kind() == Kind::kHang);
-  blanks.Set("may_refuse", !scene.attempt.plan.may_refuse.empty());
-  blanks.values["hang_seconds"] = std::to_string(kHangSeconds);
-  blanks.values["error_type"] = Dump(finding.error_type);
-  blanks.values["witness"] = std::to_string(witness.rank);
-  if (const auto* over = std::get_if<OverBudget>(&finding.details[0]))
-    blanks.values["budget"] = std::to_string(over->used.budget.value_or(0));
-  const bool refusal = std::holds_alternative<Refusal>(finding.details[0]);
-  last.after = Expand(Name(refusal ? Code::kAccepted : finding.code), blanks);
-  last.blanks.Set("is_witness");
-  return witness;
-}
-
-}  // namespace
 
 Witness WitnessOf(const Scene& scene) {
   const Detail& detail = scene.finding.details.at(0);

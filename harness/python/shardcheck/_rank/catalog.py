@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, Subject
+from ..api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, MappingSubject, Subject
 from .packages import admit_neighbours
 
 # The users' files that this process has run.
@@ -111,13 +111,22 @@ def describe_space(space: Any) -> dict[str, Any]:
     return {"options": [spelled for spelled, _ in options_by_spelling(space)]}
 
 
+def where_names_world(subject: Subject) -> bool:
+    """A parameter of the subject's own with that name comes first."""
+    try:
+        names = inspect.signature(subject.where).parameters if subject.where else ()
+    except ValueError:
+        return False
+    return "world" in names and "world" not in subject.params
+
+
 def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
     def hook(value: Any) -> Any:
         if isinstance(value, Choice) and any(callable(option) for option in value.options):
             raise TypeError(f"subject '{name}' chooses between functions; make each a subject")
         return "own" if callable(value) else value and describe_space(value)
 
-    return {
+    description = {
         "name": name,
         "params": [{"name": key, **describe_space(space)} for key, space in subject.params.items()],
         "dtype": describe_space(subject.dtype),
@@ -139,4 +148,9 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "supports": spelling(subject.supports),
         "ignore": list(subject.ignore),
         "tolerances": [spelling(vars(rule)) for rule in subject.tolerances],
+        "where_names_world": where_names_world(subject),
+        "writes": list(subject.writes or ()),
     }
+    if isinstance(subject, MappingSubject):
+        description.update(is_mapping=True, drops=list(subject.drops), keeps=list(subject.keeps))
+    return description

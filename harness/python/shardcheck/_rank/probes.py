@@ -49,8 +49,8 @@ def probe(capability: str, ctx: Context) -> None:
     kind, _, which = capability.partition(":")
     if capability in RECIPES:
         wrapped = RECIPES[capability](model, ctx)
-        # Whether these two can be loaded at all is for the cases to find out.
-        if capability not in ("fsdp2_tp", "hsdp"):
+        # Whether these can be loaded at all is for the cases to find out.
+        if capability not in ("fsdp2_tp", "hsdp", "expert_fsdp2"):
             state = nn.Linear(2, 2, device=ctx.device).state_dict()
             load_state_dict(wrapped, state, ctx)
     elif kind == "forward":

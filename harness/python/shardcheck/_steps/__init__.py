@@ -19,6 +19,15 @@ from .building import (
     step_simplify,
 )
 from .large import step_weights
+from .mapping import (
+    step_destination_outputs,
+    step_into,
+    step_load_destination,
+    step_mend,
+    step_observe_destination,
+    step_pass,
+    step_save_destination,
+)
 from .memory import count_memory
 from .optimizers import (
     step_load_optimizer,
@@ -102,6 +111,13 @@ STEPS: dict[str, Callable[..., None]] = {
     "update": step_update,
     "outputs": step_outputs,
     "weights": step_weights,
+    "into": step_into,
+    "prepare:pass": step_pass,
+    "prepare:mend": step_mend,
+    "load:destination": step_load_destination,
+    "observe:destination": step_observe_destination,
+    "save:destination": step_save_destination,
+    "outputs:destination": step_destination_outputs,
 }
 
 

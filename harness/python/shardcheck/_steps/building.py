@@ -16,6 +16,7 @@ from torch import nn
 from .._observe.holdings import dict_holdings, holds_dataclass, tensor_bytes
 from .._observe.subclasses import is_dense
 from .._rank.catalog import resolve_params, unspelled_options
+from ..api import MappingSubject
 from ..recipes import COLLECTIONS, apply_stacks, is_container, materialize
 from .control import plain_copy, shard_as_seen
 from .run import Report, Run
@@ -38,9 +39,9 @@ def same_randomness(run: Run, seed: int = 0) -> Iterator[None]:
     random.seed()
 
 
-def step_admit(run: Run, params: Mapping[str, Any]) -> None:
+def step_admit(run: Run, params: Mapping[str, Any], **world: int) -> None:
     assert run.subject.where is not None
-    admitted = bool(run.subject.where(**resolve_params(run.subject, params)))
+    admitted = bool(run.subject.where(**resolve_params(run.subject, params), **world))
     run.report(Report("admission", facts={"admitted": admitted}))
 
 
@@ -63,8 +64,14 @@ def construct(run: Run, meta: bool) -> nn.Module:
 
 
 def construct_in(run: Run, meta: bool, dtype: torch.dtype) -> nn.Module:
+    # A mapping's source may be a quantised checkpoint.
+    size_min = min(2, dtype.itemsize) if isinstance(run.subject, MappingSubject) else 1
+
+    def takes_dtype(tensor: torch.Tensor) -> bool:
+        return tensor.is_floating_point() and tensor.dtype.itemsize >= size_min
+
     model = construct(run, meta)
-    others = [t for t in tensors_of(model) if t.is_floating_point() and t.dtype != dtype]
+    others = [t for t in tensors_of(model) if takes_dtype(t) and t.dtype != dtype]
     if not all(map(is_dense, others)):
         # A cast would dequantise them, so they have to be made in that dtype.
         before = torch.get_default_dtype()
@@ -74,12 +81,14 @@ def construct_in(run: Run, meta: bool, dtype: torch.dtype) -> nn.Module:
         finally:
             torch.set_default_dtype(before)
     if others:
-        model._apply(lambda t: t.to(dtype) if t.is_floating_point() and is_dense(t) else t)
+        model._apply(lambda t: t.to(dtype) if takes_dtype(t) and is_dense(t) else t)
     return model
 
 
 def step_build(run: Run, params: Mapping[str, Any], dtype: str | None, meta: bool) -> None:
     run.params = resolve_params(run.subject, params)
+    if isinstance(run.subject, MappingSubject):
+        run.ctx = dataclasses.replace(run.ctx, dtype=getattr(torch, dtype or "float32"))
     model = construct_in(run, meta, getattr(torch, dtype)) if dtype else construct(run, meta)
     run.adopt(model if meta or run.ctx.device.type == "cpu" else model.to(run.ctx.device))
 

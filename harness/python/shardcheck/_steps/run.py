@@ -51,6 +51,12 @@ class Run:
     # What the last save of the model and of the optimizer returned.
     saved: Any = None
     saved_optimizer: Any = None
+    # The checkpoints of a trace, by their numbers.
+    passes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # A mapping's destination as its hooks know it.
+    destination: Any = None
+    # Whether a load has returned a model in place of the one that it was given.
+    replaced: bool = False
     # Undoes what the case changed in the process.
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 

@@ -16,17 +16,21 @@ from .control import PlainModule
 from .run import Report, Run
 
 
-def named_outputs(run: Run) -> Mapping[str, Any]:
+def named_outputs(
+    run: Run, hook: Any = None, model: Any = None, optional: bool = False
+) -> Mapping[str, Any]:
     """In eval mode, so that neither dropout nor running statistics depend on the rank."""
     if isinstance(run.originals[""], PlainModule):
         return {"output": run.model(torch.zeros(1, device=run.ctx.device))}
-    assert run.subject.outputs is not None
+    hook = hook or run.subject.outputs
     modes = [(module, module.training) for module in run.model.modules()]
     run.model.eval()
     with same_randomness(run):
-        outputs = run.subject.outputs(run.model, run.ctx, **run.params)
+        outputs = hook(run.model if model is None else model, run.ctx, **run.params)
     for module, training in modes:
         module.training = training
+    if outputs is None and optional:
+        return {}
     if isinstance(outputs, torch.Tensor):
         return {"output": outputs}
     if not isinstance(outputs, Mapping):
@@ -35,8 +39,11 @@ def named_outputs(run: Run) -> Mapping[str, Any]:
 
 
 @torch.no_grad()
-def step_outputs(run: Run, name: str) -> None:
-    run.report(Report(name, dict_holdings(named_outputs(run)), True))
+def step_outputs(run: Run, name: str, optional: bool = False) -> None:
+    """If they are `optional`, as on a stage of a pipeline, a rank may have none."""
+    outputs = named_outputs(run, optional=optional)
+    if outputs or not optional:
+        run.report(Report(name, dict_holdings(outputs), True))
 
 
 @torch.no_grad()
@@ -54,7 +61,7 @@ def step_rehearse(run: Run, history: str, key: str = "") -> None:
         (held.value if held.owner is None else held.owner).requires_grad_(False)
         return
     with torch.set_grad_enabled(history != "inference"):
-        outputs = named_outputs(run).values()
+        outputs = named_outputs(run, optional=True).values()
     if history == "backward":
         trained = [out for out in outputs if getattr(out, "requires_grad", False)]
         terms = [out.full_tensor() if isinstance(out, DTensor) else out for out in trained]

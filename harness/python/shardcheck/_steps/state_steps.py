@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import fnmatch
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,15 +21,20 @@ from .hooks import call_hook
 from .run import Report, Run, object_report
 
 
-def step_keep_objects(run: Run, keys: Sequence[str]) -> None:
+def step_keep_objects(run: Run, keys: Sequence[str], replaceable: Sequence[str] = ()) -> None:
+    """Of the `replaceable` keys, it keeps none that has one value throughout."""
     state = run.model.state_dict()
-    run.objects = {key: copy.deepcopy(state[key]) for key in keys}
+    plain = [key for key in replaceable if state[key].numel() > 1]
+    plain = [key for key in plain if len(state[key].to(torch.complex128).real.unique()) == 1]
+    run.objects = {key: copy.deepcopy(state[key]) for key in keys if key not in plain}
 
 
 @torch.no_grad()
-def step_poison(run: Run, base: int, period: int) -> None:
+def step_poison(run: Run, base: int, period: int, spared: Sequence[str] = ()) -> None:
     """Overwrites what a load owes, with `base` plus the rank modulo `period`."""
     for holding in run.holdings():
+        if any(holding.key == glob or fnmatch.fnmatchcase(holding.key, glob) for glob in spared):
+            continue
         if holding.role != "transient" and holding.local is not None and not holding.subclass:
             is_bool = holding.local.dtype == torch.bool
             holding.local.detach().fill_(False if is_bool else base + run.ctx.rank % period)
@@ -53,6 +59,8 @@ def step_observe(run: Run, name: str, values: bool) -> None:
     nodes = run.nodes()
     stacks = [[node.path, node.stack] for node in reversed(nodes) if node.stack]
     report = Report(name, live_holdings(run.model, nodes), values, {"stacks": stacks})
+    if run.replaced:
+        report.facts["replaced"] = True
     if any(recipe.startswith("fsdp1") for node in nodes for recipe in node.stack):
         report.facts["narrowed"] = narrowed_buffers(run.model, report.holdings)
     run.report(report)
@@ -114,7 +122,10 @@ def load_state(run: Run, route: str, state: dict[str, Any], strict: bool, **flag
         assert run.subject.reference is not None
         return run.subject.reference(run.model, state)
     if route == "own":
-        return call_hook(run, "load", state, run.subject.load, run.model, state, run.ctx)
+        result = call_hook(run, "load", state, run.subject.load, run.model, state, run.ctx)
+        if isinstance(result, nn.Module) and result is not run.model:
+            run.model, run.replaced = result, True
+        return result
     return load_by(route, run.model, state, strict=strict, **flags)
 
 
@@ -130,16 +141,24 @@ def step_load(
     versions: bool = False,
     watch: str = "",
     name: str = "",
+    staged: bool = False,
+    renamed: Sequence[Mapping[str, str]] = (),
 ) -> None:
     """Loads the source, its `keys` only, `other` values, or what was last `saved`.
 
     With `versions`, a saved dict keeps the `_metadata` that has its modules' versions.
     `watch` names reports of the dict before and after; `name`, one of the keys that did not fit.
+    A `staged` model gets only its own keys. `renamed` has, for each rank, the source's for them.
     """
     source = {key: other_values(v) for key, v in run.source.items()} if other else run.source
     state = run.saved if saved else {**source, **run.objects}
     if not versions:
         state = {key: state[key] for key in (state if keys is None else keys)}
+    if renamed:
+        state.update({own: state[key] for own, key in renamed[run.ctx.rank].items()})
+    if staged:
+        paths = {node.path for node in run.nodes()}
+        state = {key: value for key, value in state.items() if key.rpartition(".")[0] in paths}
     if strided:
         state = {key: transposed_storage(value) for key, value in state.items()}
     if route not in ("plain", "reference", "own"):

@@ -1,0 +1,111 @@
+#include "harness/judge/maps/changes.h"
+
+#include <algorithm>
+
+#include "harness/trace/rules.h"
+
+namespace shardcheck {
+namespace {
+
+std::vector<Patch> ChangedElements(const MappedTensor& tensor, const Holding* was,
+                                   const Holding* now) {
+  if (was == nullptr || !was->local || tensor.size() == 0) return {};
+  if (now == nullptr || !now->local || now->dtype != was->dtype ||
+      now->local_shape != was->local_shape)
+    return {{{}, {{0, 0}, {{tensor.size(), {1, 0}}}}}};
+  const Tensor& before = *was->local;
+  const Tensor& after = *now->local;
+  if (SameBytes(before, after)) return {};
+  std::vector<bool> owed(tensor.size());
+  for (const Patch& patch : tensor.patches) {
+    if (patch.from.fate <= Fate::kZero)
+      ForEachPair(patch.where, [&](int64_t position, int64_t) { owed[position] = true; });
+  }
+  PatchFolder folder(tensor.held.local_shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (owed[i] && before.Elements(i) != after.Elements(i)) folder.Add(i, {}, 0);
+  }
+  return std::move(folder).Finish();
+}
+
+// The patches, with sources by key. A cast may round a factor differently from one machine to the
+// next.
+auto Comparable(const TraceMap& map, const MappedTensor& tensor) {
+  std::vector<std::tuple<Fate, std::string, std::string, Coordinates, std::vector<Lattice::Axis>>>
+      parts;
+  for (const auto& [from, where] : tensor.patches) {
+    parts.emplace_back(from.fate, from.placed() ? map.sources[from.source].key : "",
+                       fmt::format("{:.4g} {:.4g}", from.scale, from.shift), where.base,
+                       where.axes);
+  }
+  return std::pair(tensor.held.local_shape, parts);
+}
+
+// A position at which the two hold different things, or else 0.
+int64_t FirstChange(const TraceMap& recorded, const MappedTensor& was, const TraceMap& map,
+                    const MappedTensor* now) {
+  if (now == nullptr || now->size() != was.size()) return 0;
+  const int64_t step = SamplingStep(was);
+  const std::vector<Whence> before = was.Origins(step);
+  const std::vector<Whence> after = now->Origins(step);
+  const auto alike = [&](Whence a, Whence b) {
+    return a.source < 0 || (b.source >= 0 && a.index == b.index &&
+                            recorded.sources[a.source].key == map.sources[b.source].key);
+  };
+  const auto changed = std::ranges::mismatch(before, after, alike).in1;
+  return changed == before.end() ? 0 : (changed - before.begin()) * step;
+}
+
+}  // namespace
+
+std::optional<Finding> CompareLoads(const TraceMap& map, const RankReports& first,
+                                    const RankReports& second, Code code) {
+  std::vector<TensorPart> parts;
+  std::vector<const MappedTensor*> shown;
+  MapFault fault;
+  for (const MappedTensor& tensor : map.tensors) {
+    const std::string& key = tensor.held.key;
+    const std::vector<Patch> changed =
+        ChangedElements(tensor, first[tensor.rank].Find(key), second[tensor.rank].Find(key));
+    for (const Patch& patch : changed)
+      parts.push_back({tensor.rank, key, tensor.held.local_shape, patch.where});
+    if (changed.empty()) continue;
+    shown.push_back(&tensor);
+    fault.landings.push_back(
+        {tensor.rank, {key, tensor.held.local_shape, changed[0].where.base[0]}});
+  }
+  if (parts.empty()) return std::nullopt;
+  fault.parts = DescribeParts(parts, map.world);
+  return MapFinding(code, map, shown, std::move(fault));
+}
+
+std::optional<Finding> CompareMaps(const TraceMap& recorded, const TraceMap& map) {
+  MapFault fault;
+  const auto is_constant = [](const MappedTensor& tensor) {
+    return tensor.Sources().empty() && tensor.Count(Fate::kComputed) == 0;
+  };
+  for (const MappedTensor& was : recorded.tensors) {
+    const MappedTensor* now = map.Find(was.rank, was.held.key);
+    if (now == nullptr ? !is_constant(was) : Comparable(recorded, was) != Comparable(map, *now))
+      fault.landings.push_back(LandingAt(recorded, was, FirstChange(recorded, was, map, now)));
+  }
+  for (const MappedTensor& now : map.tensors) {
+    if (recorded.Find(now.rank, now.held.key) == nullptr && !is_constant(now))
+      fault.landings.push_back({now.rank, {now.held.key, now.held.local_shape, -1}});
+  }
+  if (fault.landings.empty()) return std::nullopt;
+  Finding finding = MapFinding(Code::kMapChanged, map, {}, std::move(fault));
+  const auto has_changed = [&](const MappedTensor& tensor) {
+    return Contains(finding.keys, tensor.held.key);
+  };
+  const Names before = DescribeRules(recorded, has_changed);
+  const Names after = DescribeRules(map, has_changed);
+  auto& detail = std::get<MapFault>(finding.details.front());
+  std::ranges::copy_if(before, std::back_inserter(detail.parts),
+                       [&](auto& rule) { return !Contains(after, rule); });
+  std::ranges::copy_if(after, std::back_inserter(detail.rules),
+                       [&](auto& rule) { return !Contains(before, rule); });
+  return finding;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,22 @@
+// What the judges of a map share.
+#pragma once
+
+#include <vector>
+
+#include "harness/judge/verdict.h"
+#include "harness/trace/map.h"
+
+namespace shardcheck {
+
+// What `tensor` holds at `position`. Its source is empty if that is no element of one.
+Landing LandingAt(const TraceMap& map, const MappedTensor& tensor, int64_t position);
+
+// A finding of the step "load", with the rules of the tensors that are named like `shown`. Its keys
+// and ranks are those of the landings, unless they are set afterwards.
+Finding MapFinding(Code code, const TraceMap& map, const std::vector<const MappedTensor*>& shown,
+                   MapFault fault);
+
+// A step for MappedTensor::Origins that visits a bounded number of elements, in every column.
+int64_t SamplingStep(const MappedTensor& tensor);
+
+}  // namespace shardcheck
