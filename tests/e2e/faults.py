@@ -2,11 +2,16 @@
 
 
 def property_of(file):
-    return "load" if file == "layout_faults" else file[: -len("_faults")]
+    name = file[: -len("_faults")]
+    return {"layout": "load", "mapped_output": "output"}.get(name, name)
 
 
 def sized(rows, width=1):
     return {"rows": rows, "width": width}
+
+
+def decoder(layers=1, kv=1, vocab=2):
+    return {"layers": layers, "kv": kv, "vocab": vocab}
 
 
 # File, subject, kind, ranks at fault, world, parameters, and words of the explanation.
@@ -58,4 +63,23 @@ FAULTS = [
     ("leaks_faults", "dict_emptied", "leak", [0], 1, sized(1), "caller's dict on rank 0, is gone"),
     ("leaks_faults", "flag_reset", "leak", [0], 1, sized(1), "cudnn.allow_tf32"),
     ("leaks_faults", "left_in_eval", "leak", [0], 1, sized(1), "in eval mode"),
+    ("mapping_faults", "first_slice", "values", [], 2, decoder(), "up.weight[4:8] reaches no rank"),
+    ("mapping_faults", "last_rows", "values", [], 2, decoder(vocab=3), "weight[2:3] reaches no"),
+    ("mapping_faults", "replica_forgotten", "values", [1], 2, decoder(), "norm.weight on rank 1"),
+    ("mapping_faults", "through_half", "values", [0], 1, decoder(), "through a 16-bit float"),
+    ("mapping_faults", "stale_sync", "values", [0], 1, decoder(), "second load: blocks.0.out"),
+    ("mapping_faults", "key_order", "values", [0], 1, decoder(), "in another order"),
+    ("mapping_faults", "odd_layer", "layout", [0], 1, decoder(2), "follow two rules"),
+    ("mapping_faults", "uneven_copies", "layout", [0, 1, 2, 3], 4, decoder(kv=2), "more copies"),
+    ("mapping_faults", "sorted_as_text", "layout", [0], 1, {"count": 11}, "holds experts.10."),
+    ("mapping_faults", "experts_skipped", "values", [], 2, {"count": 4}, "experts.{i+2}.weight"),
+    ("mapping_faults", "stage_skipped", "values", [], 2, {"count": 4}, "experts.{i+2}.weight"),
+    ("mapping_faults", "renamed_back", "keys", [0], 1, {"count": 4}, "have 'expert.0.weight'"),
+    ("mapping_faults", "other_scale", "values", [0], 2, {"blocks": 4}, "stands for another value"),
+    ("mapping_faults", "first_scale", "values", [0], 1, {}, "weight_scale_inv[1:3] on rank 0"),
+    ("mapped_output_faults", "not_transposed", "values", [0], 1, decoder(), "transpose 'layers"),
+    ("mapped_output_faults", "qkv_joined", "values", [0], 1, decoder(kv=2), "in 2 groups"),
+    ("mapped_output_faults", "no_rotary", "values", [0], 1, decoder(), "by heads of 4 rows"),
+    ("mapped_output_faults", "halves_swapped", "values", [0], 1, decoder(), "swap 'layers.*.gate'"),
+    ("mapped_output_faults", "other_head", "values", [0, 1, 2, 3], 4, decoder(kv=2), "*.k', 'lay"),
 ]

@@ -197,6 +197,8 @@ def test_every_argument_recipe_route_and_feature_is_documented(driver):
     words = {feature.replace("route=", "") for feature in features} - {"own"}
     assert unmentioned(words, "reference/subject-api.md", "reference/known-bugs.md") == []
     assert unmentioned(subject_arguments(), "reference/subject-api.md") == []
+    page = (ROOT / "docs/reference/mappings.md").read_text()
+    assert [name for name in sc.api.MAPPING_ARGUMENTS if f"`{name}" not in page] == []
 
 
 def test_every_property_has_a_section(driver):
@@ -243,9 +245,9 @@ def test_subjects_pass(driver):
     assert {"load", "reshard", "output"} <= compared, result
 
 
-def assert_prints_the_finding(page, result):
+def assert_prints_the_finding(page, result, number=0):
     """Leaves out the lines that depend on the number of cases, the time or the interpreter."""
-    shown = next(text for text in blocks(page, "text") if "\nFAIL " in f"\n{text}")
+    shown = [text for text in blocks(page, "text") if "\nFAIL " in f"\n{text}"][number]
     lines = re.findall(
         r"^(?:FAIL [^:]*:|  (?!shrunk from|passes with|replay)\S.*)", shown, re.MULTILINE
     )
@@ -254,11 +256,20 @@ def assert_prints_the_finding(page, result):
 
 
 def test_the_readme_shows_a_real_failure(driver):
-    ((name, text),) = whole_files(README)
+    name, text = whole_files(README)[1]
     (driver.folder / name).write_text(text)
     python = torchtune_python()
     result = driver.run("run", name, "--property", "resize", "--cases", 10, "--python", python)
-    assert_prints_the_finding(README, result)
+    assert_prints_the_finding(README, result, 1)
+
+
+def test_the_guide_to_mappings_shows_a_real_map(driver):
+    page = ROOT / "docs/guide/mappings.md"
+    ((name, text),) = whole_files(page)
+    (driver.folder / name).write_text(text)
+    assert driver.run("run", name, "--cases", 3, "--world", 2).code == 0
+    shown = blocks(page, "text")[0].partition("\n")[2]
+    assert shown in driver.run(*command_lines(page)[0]).out
 
 
 def test_the_case_that_is_followed_ends_as_the_page_says(driver):

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from driving import ROOT, assert_refused
+from test_docs import README, assert_prints_the_finding, whole_files
 
 PYTHON = ROOT / ".venv-hf/bin/python"
 HF = ["--python", PYTHON]
@@ -104,3 +105,12 @@ def test_a_model_that_stays_large_is_not_checked(driver):
     assert result.code == 3, result
     assert "cannot be shrunk" in result.out + result.err
     assert "layer.weight" in result.out + result.err
+
+
+def test_the_readme_shows_a_real_mapping(driver):
+    name, text = whole_files(README)[0]
+    (driver.folder / name).write_text(text)
+    result = driver.run("run", name, "--world", 1, *HF)
+    assert_prints_the_finding(README, result)
+    (driver.folder / name).write_text(text.replace('"up", "gate"', '"gate", "up"'))
+    assert driver.run("run", name, "--world", 1, "--cases", 10, *HF).code == 0
