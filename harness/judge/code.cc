@@ -62,6 +62,7 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"irregular_keys", Kind::kLayout, "the map is irregular"},
     {"irregular_ranks", Kind::kLayout, "the map is irregular"},
     {"unequal_copies", Kind::kLayout, "the map is irregular"},
+    {"bias_apart", Kind::kLayout, "the map is irregular"},
     {"map_changed", Kind::kLayout, "the map has changed"},
 });
 static_assert(kCodeTable.size() == static_cast<size_t>(Code::kMapChanged) + 1);

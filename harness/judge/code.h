@@ -81,6 +81,7 @@ enum class Code : uint8_t {
   kIrregularKeys,
   kIrregularRanks,
   kUnequalCopies,
+  kBiasApart,
   kMapChanged,
 };
 

@@ -48,8 +48,9 @@ Line DescribeMapFault(Code code, const MapFault& fault) {
     case Code::kLost:
       return {"lost", parts(" reaches no rank")};
     case Code::kUnwritten:
-      return {"unwritten", parts(" is never written") +
-                               "\nif that is meant, write zeros there or name the key in keeps="};
+      return {"unwritten",
+              parts(" gets nothing of the checkpoint") +
+                  "\nif that is meant, name the key in keeps=; padding may also be set to zero"};
     case Code::kPrecisionLost:
       return {"rounded", DescribeLandings(fault, ", rounded through a 16-bit float")};
     case Code::kWrongScale:
@@ -68,6 +69,9 @@ Line DescribeMapFault(Code code, const MapFault& fault) {
     case Code::kUnequalCopies:
       return {"irregular",
               "some elements have more copies than others:\n" + DescribeLandings(fault)};
+    case Code::kBiasApart:
+      return {"irregular",
+              "a bias does not follow the rows of its weight:\n" + DescribeLandings(fault)};
     default:
       SHARDCHECK_ASSERT(code == Code::kMapChanged);
       return {"recorded",
@@ -85,6 +89,10 @@ Explanation ExplainMap(const Finding& finding) {
   Names sentences;
   for (const Line& line : explained.lines) sentences.push_back(line.label + ": " + line.text);
   explained.message = Join(sentences, "\n");
+  if (finding.kind() == Kind::kLayout && finding.code != Code::kMapChanged &&
+      finding.step == "load")
+    explained.lines.push_back(
+        {"if meant", "outputs= that depend on these tensors, and agree, make this a note"});
   return explained;
 }
 

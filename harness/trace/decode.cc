@@ -53,15 +53,16 @@ class Constants {
   Provenance Of(double value) {
     if (value == 0) return {Fate::kZero};
     if (value == poison_ && tensor_.held.role != Role::kTransient) return {Fate::kUnwritten};
-    if (!first_) first_ = value;
-    tensor_.varied_constants |= !AreAlike(value, *first_);
+    if (first_ == 0) first_ = value;
+    tensor_.varied_constants |= !AreAlike(value, first_);
+    tensor_.has_nan |= std::isnan(value);
     return {Fate::kConstant};
   }
 
  private:
   MappedTensor& tensor_;
   double poison_;
-  std::optional<double> first_;
+  double first_ = 0;
 };
 
 double EpsilonOf(DType dtype) {

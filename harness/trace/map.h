@@ -88,6 +88,7 @@ struct MappedTensor {
   std::vector<int> depends_on;
   // Whether its constant elements differ among themselves, as a random initialisation does.
   bool varied_constants = false;
+  bool has_nan = false;
 };
 
 struct TraceMap {

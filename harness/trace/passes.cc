@@ -270,7 +270,8 @@ State Coder::Level(bool high) const {
 
 uint64_t Coder::BitsOf(Whence whence) const {
   const uint64_t number = global_starts_[whence.source] + whence.index;
-  return number | (Scramble(number) % (1 << kCheckBits)) << number_bits_;
+  const uint64_t check = (Scramble(number) << kCountBits) | (number_bits_ - std::popcount(number));
+  return number | (check % (1 << kCheckBits)) << number_bits_;
 }
 
 State Coder::Bit(int bit) const {

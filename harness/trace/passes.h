@@ -54,7 +54,10 @@ class Coder {
   State Varied(int source, const std::function<bool(int64_t)>& chosen) const;
 
  private:
-  static constexpr int kCheckBits = 4;
+  // The number's zeros, so that neither the greater nor the lesser of two elements spells a third,
+  // and a hash.
+  static constexpr int kCountBits = 5;
+  static constexpr int kCheckBits = kCountBits + 2;
 
   // The sources whose digits come from one set of values, and their numbering.
   struct Series {

@@ -219,6 +219,25 @@ class RuleWriter {
   Names ranges_;
 };
 
+// Any two points lie on a line. Two keys make a rule only if their numbers are neighbours.
+std::vector<Lattice> WithoutChancePairs(const std::vector<Lattice>& lattices,
+                                        const RuleForm& form) {
+  std::vector<Lattice> kept;
+  for (const Lattice& lattice : lattices) {
+    bool by_chance = false;
+    for (size_t side = 0; side < form.sides() && lattice.size() == 2; ++side) {
+      for (size_t at = form.NumbersAt(side); at < form.StartsAt(side); ++at)
+        by_chance |= lattice.axes[0].step[at] < 0 || lattice.axes[0].step[at] > 1;
+    }
+    kept.push_back(by_chance ? Lattice{lattice.base} : lattice);
+    if (!by_chance) continue;
+    kept.push_back({lattice.base});
+    for (size_t at = 0; at < lattice.base.size(); ++at)
+      kept.back().base[at] += lattice.axes[0].step[at];
+  }
+  return kept;
+}
+
 // Collects boxes, and folds those of one form into rules.
 class RuleBook {
  public:
@@ -250,7 +269,8 @@ class RuleBook {
       for (auto& [rank, points] : points_.at(*form)) {
         std::ranges::sort(points);
         size_t turn = 0;
-        for (const Lattice& own : FoldPoints(points)) across_ranks[{turn++, own.axes}].Add(own);
+        for (const Lattice& own : WithoutChancePairs(FoldPoints(points), *form))
+          across_ranks[{turn++, own.axes}].Add(own);
       }
       std::vector<Lattice> all;
       for (auto& entry : across_ranks)

@@ -43,11 +43,11 @@ TEST(MapRules, ALlamaOf32LayersOnFourRanksHasFew) {
   }
   const Names rules = DescribeRules(load.Map());
   EXPECT_LE(rules.size(), 20);
+  const char* const shared_heads =
+      "rank r: blocks.{i}.qkv[8:12] = layers.{i}.v[4(r//2):4(r//2)+4] for i<32 (fused, replicated)";
   EXPECT_THAT(rules, testing::IsSupersetOf(
                          {"rank r: blocks.{i}.w13[2:4] = layers.{i}.up[2r:2r+2] for i<32 (fused)",
-                          "rank r: blocks.{i}.qkv[8:12] = layers.{i}.v[4(r//2):4(r//2)+4] for i<32 "
-                          "(fused, replicated)",
-                          "rank r: blocks.{i}.o = layers.{i}.o[:, 2r:2r+2] for i<32",
+                          shared_heads, "rank r: blocks.{i}.o = layers.{i}.o[:, 2r:2r+2] for i<32",
                           "every rank: blocks.{i}.norm1 = layers.{i}.norm1 for i<32 (replicated)",
                           "rank 2: embed[2:4] = 0 (padded)"}));
 }

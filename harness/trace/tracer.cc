@@ -11,6 +11,7 @@ namespace {
 // Up to this many keys are each varied, to name all that a computed tensor depends on. Of more,
 // only those with elements that are placed nowhere.
 constexpr size_t kKeysVariedMax = 32;
+constexpr int64_t kFewElements = 8;
 // The passes for what is no copy are many, and each is stored twice.
 constexpr int64_t kTransformedElementsMax = int64_t{1} << 27;
 
@@ -23,7 +24,9 @@ class Tracer {
 
   std::variant<TraceMap, NoMap> Run(Depth depth) && {
     std::optional<NoMap> problem = FindCopies();
-    if (!problem && depth == Depth::kFunctions && AnyComputed()) problem = FindFunctions();
+    map_.Index();
+    if (!problem && depth == Depth::kFunctions && (AnyComputed() || MayHideAChoice()))
+      problem = FindFunctions();
     map_.Index();
     if (!problem && depth == Depth::kFunctions && AnyComputed()) problem = FindDependencies();
     if (problem) return *problem;
@@ -35,6 +38,15 @@ class Tracer {
   bool AnyComputed() const {
     return std::ranges::any_of(map_.tensors,
                                [](auto& one) { return one.Count(Fate::kComputed) > 0; });
+  }
+
+  // The greatest of a few scales can be the same one in every pass, and so look like its copy.
+  bool MayHideAChoice() const {
+    for (int source = 0; source < std::ssize(map_.sources); ++source) {
+      const int64_t size = map_.sources[source].size();
+      if (size <= kFewElements && std::ranges::count(map_.Copies(source), 0) > 0) return true;
+    }
+    return false;
   }
 
   // Spools the first state, whose values stay as the samples.
@@ -126,7 +138,8 @@ class Tracer {
         return NotFixed(tensor.rank, tensor.held.key);
       readings.erase(readings.begin() + 1, readings.begin() + 3);
       tensor.held.local = *readings[0];
-      const bool is_settled = tensor.Count(Fate::kComputed) + tensor.Count(Fate::kConstant) == 0;
+      const bool is_settled = tensor.Count(Fate::kComputed) + tensor.Count(Fate::kConstant) == 0 &&
+                              tensor.size() > kFewElements;
       if (!is_settled && !DecodeFunctions(coder_, readings, tensor)) return TooIrregular(tensor);
     }
     return std::nullopt;

@@ -7,7 +7,7 @@ namespace shardcheck {
 namespace {
 
 constexpr const char* kNeedsOwnHooks =
-    "PyTorch's routes cannot cut or gather plain tensors; give the subject load= and save=";
+    "PyTorch's routes cannot cut or gather plain tensors; that needs the subject's own hooks";
 constexpr const char* kNeedsEveryRank =
     "one rank's state dict has only the keys of its own stage or experts";
 
@@ -100,7 +100,7 @@ std::optional<std::string> AmendPlan(const Setting& setting, const StageLayouts&
       const auto shard = std::ranges::find(steps, Op::kShard, &Step::op);
       const TracedLayout* layout = shard != steps.end() ? (next++)->get() : nullptr;
       if (layout != nullptr && layout->staged && plan.expects_refusal)
-        return "a stage cannot be expected to refuse the keys of another";
+        return "a rank cannot be expected to refuse a key of which it holds nothing";
       if (layout != nullptr && layout->staged && plan.keeps_files &&
           kWithOptimizer.IsOn(setting.test_case))
         return kNeedsFlatGroups;

@@ -25,7 +25,7 @@ constexpr double kTightShare = 1e-4;
 
 // Each layer's outputs are about as large as its inputs, so that none is drowned by another.
 Tensor WeightFor(const SourceTensor& source, const SourceTensor* scaled, uint64_t seed) {
-  const Tensor values = StreamValues(seed, source.key, source.dtype, source.shape);
+  Tensor values = StreamValues(seed, source.key, source.dtype, source.shape);
   if (Info(source.dtype).family != Family::kFloat || Info(source.dtype).size_bytes == 1)
     return values;
   const Shape& shape = scaled != nullptr ? scaled->shape : source.shape;

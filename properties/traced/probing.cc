@@ -20,6 +20,11 @@ Spread SpreadOfMap(const TraceMap& map) {
     spread.split |= map.world > 1 && most > 0 && least < map.sources[source].size();
     spread.uneven |= least != most;
   }
+  for (const MappedTensor& tensor : map.tensors) {
+    for (const int source : tensor.depends_on)
+      spread.split |= map.world > 1 && map.sources[source].rest_is_used &&
+                      tensor.size() < map.sources[source].size();
+  }
   return spread;
 }
 

@@ -49,6 +49,12 @@ bool HasBlanks(const TraceMap& map) {
   });
 }
 
+bool HasCopies(const TraceMap& map) {
+  return std::ranges::any_of(map.tensors, [](const MappedTensor& tensor) {
+    return IsState(tensor) && tensor.Count(Fate::kCopied) == tensor.size();
+  });
+}
+
 bool IsIdentity(const MappedTensor& tensor) {
   bool same = true;
   for (const Patch& patch : tensor.patches) {
@@ -116,6 +122,7 @@ TracedLayout LayoutOf(const TraceMap& map, const Inventory& model, bool by_load)
       continue;
     }
     layout.cuts = true;
+    share.is_zeros = !by_load && tensor.Count(Fate::kZero) == tensor.size();
     for (const Patch& patch : tensor.patches) {
       if (!patch.from.placed()) continue;
       Scattered& part = share.parts[KeyFor(map.sources[patch.from.source], tensor)];
@@ -156,6 +163,14 @@ bool CutsOnTwoRanks(const Lab& lab, Case test_case, const Inventory& model) {
   } catch (const Unavailable&) {
     return false;
   }
+}
+
+// What is no copy may also be what a shard has left uninitialised.
+bool ChangesValues(const Lab& lab, const Case& test_case, const Inventory& model) {
+  Probing probing = ProbingOfShard(test_case, model, false);
+  probing.depth = Depth::kFunctions;
+  const Probed probed = TraceOnRanks(lab, model.live, test_case.data_seed, probing);
+  return probed.map != nullptr && !FindLost(*probed.map, lab.subject.ignore);
 }
 
 LayoutOrFault TraceLoad(const Lab& lab, const Case& test_case,
@@ -214,6 +229,13 @@ LayoutOrFault TraceLayout(const Lab& lab, const Case& test_case) {
   }
   if (lost && restructures && !HasBlanks(*probed.map) && !HasComputed(*probed.map))
     return Faulted(probed, model, Traced::kShard, Verdict::Of(*lost));
+  if (lost && restructures && HasComputed(*probed.map) && HasCopies(*probed.map) &&
+      ChangesValues(lab, test_case, *model)) {
+    return Faulted(probed, model, Traced::kShard,
+                   Verdict::Of(Verdict::Outcome::kInconclusive,
+                               "the subject's shard changes values as it cuts them; check such a "
+                               "load with sc.mapping"));
+  }
   const bool has_run = probed.evidence.end == Evidence::End::kFinished;
   if (!has_run || !Contains(lab.subject.loads, kOwn) || model->RenamesKeys() ||
       !(restructures || CutsOnTwoRanks(lab, test_case, *model)))

@@ -18,6 +18,8 @@ struct TracedLayout {
     std::string alias;
     // Otherwise, for each tensor that it has elements of, which those are and where.
     std::map<std::string, Scattered> parts;
+    // Whether the shard makes it all zeros, as it may a bias that another rank adds.
+    bool is_zeros = false;
   };
 
   // By rank and key. Empty where a built-in recipe only leaves keys out.

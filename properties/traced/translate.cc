@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "harness/core/tensor/values.h"
+#include "properties/plan/steps.h"
 #include "properties/traced/relayout.h"
 
 namespace shardcheck {
@@ -113,6 +115,12 @@ Names OwnReports(const Step& step) {
   return observes || saves ? Names{step.arguments.value("name", "")} : Names();
 }
 
+Report Extended(const Report& report, const std::vector<Holding>& more) {
+  std::vector<Holding> holdings = report.holdings();
+  holdings.insert(holdings.end(), more.begin(), more.end());
+  return Report(std::move(holdings), report.facts());
+}
+
 class StageTranslation {
  public:
   StageTranslation(const Subject& subject, Attempt& attempt)
@@ -138,9 +146,12 @@ class StageTranslation {
         const auto found = evidence_.ranks[rank].reports.find(name);
         if (found == evidence_.ranks[rank].reports.end()) continue;
         Report& report = found->second;
+        const std::vector<Holding> zeros =
+            name == kLoadedReport ? OweZeros(rank, report) : std::vector<Holding>();
         if (!layout_->ranks.empty() && !keeps_names)
           report = Report(Translator(plain_, layout_->ranks[rank], of_optimizer).Translate(report),
                           report.facts());
+        if (!zeros.empty()) report = Extended(report, zeros);
         if (of_optimizer) report = report.Without({"param_groups.*.params"});
         if (step.op == Op::kObserve && !held_[rank]) held_[rank] = report;
         for (const Holding& holding : report.holdings()) anywhere.insert(holding.key);
@@ -150,6 +161,34 @@ class StageTranslation {
   }
 
  private:
+  // Returns the tensors that the shard left as zeros and the load filled, under keys for which one
+  // device now has zeros.
+  std::vector<Holding> OweZeros(size_t rank, const Report& report) {
+    std::vector<Holding> filled;
+    const auto expected = reference_.reports.find(kLoadedReport);
+    if (layout_->ranks.empty() || expected == reference_.reports.end()) return filled;
+    for (const auto& [key, share] : layout_->ranks[rank]) {
+      const Holding* held = report.Find(key);
+      if (!share.is_zeros || held == nullptr || !held->local) continue;
+      const Tensor& values = *held->local;
+      int64_t i = 0;
+      while (i < values.size() && (values.At(i) == Number(0) || IsRankPoison(values, i))) ++i;
+      if (i == values.size()) continue;
+      Holding& holding =
+          filled.emplace_back(HoldWhole(key + ", which the shard leaves as zeros", values));
+      holding.stored_as = key;
+      Holding zeros = holding;
+      zeros.local = Tensor(values.dtype(), values.shape());
+      if (expected->second.Find(zeros.key) == nullptr)
+        expected->second = Extended(expected->second, {zeros});
+      // The rank had it all along.
+      if (const auto before = evidence_.ranks[rank].reports.find(kShardedReport);
+          before != evidence_.ranks[rank].reports.end())
+        before->second = Extended(before->second, {WithoutValues(holding)});
+    }
+    return filled;
+  }
+
   // A rank need not have a key that another has, unless it holds that key's tensor.
   void Unite(const std::string& name, bool of_optimizer, const std::set<std::string>& anywhere) {
     Names absent;

@@ -26,6 +26,26 @@ MAPPINGS = """
         lambda s: s.pop("2.bias") is None or {}, drops=["2.bias"], keeps=["2.b*"]
     )
 
+    def greatest(model, state, ctx):
+        model["scale"].data.copy_(torch.stack(list(state.values())).max())
+
+    def scales(names):
+        return nn.ParameterDict({name: torch.ones(()) for name in names})
+
+    greatest_scale = sc.mapping(
+        lambda: scales(["k_scale", "v_scale"]), into=lambda ctx: scales(["scale"]), load=greatest
+    )
+
+    def through_a_file(model, state, ctx):
+        if ctx.rank == 0:
+            os.mkdir(ctx.dir / "step")
+            torch.save(state, ctx.dir / "step/state.pt")
+        dist.barrier()
+        model.load_state_dict(torch.load(ctx.dir / "step/state.pt", mmap=True), assign=True)
+
+    mapped_file = sc.mapping(lambda: layers(2), into=lambda ctx: layers(2), load=through_a_file)
+    reset_on_a_rank = converting(lambda s: {"1.weight": s["1.weight"] ** (1 - dist.get_rank())})
+
     def squares(n):
         return nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False))
 
@@ -121,6 +141,17 @@ SUBJECTS = """
     other_rank = subject("load", shard=cut(torch.clone), load=load_rows(lambda ctx: 1 - ctx.rank))
     first_rank = subject("load", shard=cut(torch.empty_like), load=load_rows(lambda ctx: 0))
 
+    def zero_later_biases(model, ctx):
+        for layer in model.layers:
+            layer.weight = nn.Parameter(layer.weight.chunk(ctx.world, 1)[ctx.rank].clone())
+            layer.bias.data *= ctx.rank == 0
+
+    def load_columns(model, state, ctx):
+        columns = {k: v.chunk(ctx.world, 1)[ctx.rank] for k, v in state.items() if v.dim() > 1}
+        model.load_state_dict({**state, **columns})
+
+    bias_on_every_rank = subject("load", shard=zero_later_biases, load=load_columns)
+
     def renaming(order, sizes):
         def named(model):
             layers = order(map(str, range(len(model.layers))))
@@ -165,8 +196,19 @@ def run(module_driver):
     return lambda name: module_driver.run("run", f"{file}::{name}", "--world", 2, "--cases", 6)
 
 
-@pytest.mark.parametrize("name", ["shifted", "folded", "ignores_bias", "quantized", "dequantized"])
-def test_a_load_that_changes_values_is_conserved_and_not_called_correct(run, name):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "shifted",
+        "folded",
+        "ignores_bias",
+        "quantized",
+        "dequantized",
+        "greatest_scale",
+        "mapped_file",
+    ],
+)
+def test_an_unusual_load_is_conserved_and_not_called_correct(run, name):
     result = run(name)
     assert result.code == 0 and "conserved, which is less than correct" in result.out
 
@@ -217,6 +259,8 @@ def test_where_sees_the_world_and_a_load_may_return_the_model(run):
         ("renumbered", "key_missing"),
         ("other_rank", "wrong_values"),
         ("first_rank", "lost"),
+        ("bias_on_every_rank", "wrong_values"),
+        ("reset_on_a_rank", "unwritten"),
         ("files_sorted_as_text", "irregular_order"),
         ("one_bias", "never_loaded"),
     ],

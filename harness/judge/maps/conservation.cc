@@ -42,11 +42,19 @@ class GapJudge {
 
   // The elements that are as they were before the load.
   std::vector<const Patch*> GapsOf(const MappedTensor& tensor) const {
+    const bool is_state = tensor.held.role != Role::kTransient;
+    const bool is_blank = is_state && tensor.Sources().empty() &&
+                          tensor.Count(Fate::kComputed) == 0 && IsFilledElsewhere(tensor);
     const bool is_initial =
-        allowed_.unpoisoned && tensor.varied_constants && tensor.held.role == Role::kParameter;
+        is_blank || (is_state && tensor.has_nan) ||
+        (allowed_.unpoisoned && tensor.varied_constants && tensor.held.role == Role::kParameter);
+    // One rank adds the bias of a layer that is cut by columns, and the others add zeros.
+    const bool owes_zeros = is_blank && HasWholeNeighbour(tensor);
     std::vector<const Patch*> gaps;
     for (const Patch& patch : tensor.patches) {
-      if (patch.from.fate == Fate::kUnwritten || (is_initial && patch.from.fate == Fate::kConstant))
+      const Fate fate = patch.from.fate;
+      if (fate == Fate::kUnwritten || (is_initial && fate == Fate::kConstant) ||
+          (owes_zeros && fate == Fate::kZero))
         gaps.push_back(&patch);
     }
     return gaps;
@@ -56,7 +64,7 @@ class GapJudge {
     if (tensor.held.meta) return false;
     const std::map<int, int64_t> sources = tensor.Sources();
     if (sources.empty() && tensor.Count(Fate::kComputed) == 0) return IsAllPadding(tensor);
-    if (gaps.front()->where.base[0] == 0) return false;
+    if (gaps.front()->where.base[0] == 0 || IsShapedLikeItsSource(tensor)) return false;
     // The slots of a fused layer's scales are no padding, unless its weight has some too.
     const bool is_slots =
         NamesScales(tensor.held.key) ||
@@ -72,6 +80,27 @@ class GapJudge {
  private:
   const std::vector<const MappedTensor*>& KinOf(const MappedTensor& tensor) const {
     return kin_.at(KeyPattern(tensor.held.key).parts);
+  }
+
+  bool IsFilledElsewhere(const MappedTensor& tensor) const {
+    return std::ranges::any_of(KinOf(tensor), [&](const MappedTensor* other) {
+      return other->held.key == tensor.held.key &&
+             other->held.local_shape == tensor.held.local_shape && !other->Sources().empty();
+    });
+  }
+
+  bool IsShapedLikeItsSource(const MappedTensor& tensor) const {
+    const std::map<int, int64_t> sources = tensor.Sources();
+    return sources.size() == 1 &&
+           map_.sources[sources.begin()->first].shape == tensor.held.local_shape;
+  }
+
+  bool HasWholeNeighbour(const MappedTensor& tensor) const {
+    return std::ranges::any_of(map_.tensors, [&](const MappedTensor& other) {
+      return other.rank == tensor.rank &&
+             OwnerOfKey(other.held.key) == OwnerOfKey(tensor.held.key) &&
+             other.held.local_shape == tensor.held.local_shape && IsShapedLikeItsSource(other);
+    });
   }
 
   bool HasPaddedNeighbour(const MappedTensor& tensor) const {
@@ -170,6 +199,30 @@ std::optional<Finding> FindRounded(const TraceMap& map, const Allowances& allowe
   return MapFinding(Code::kPrecisionLost, map, shown, std::move(fault));
 }
 
+// What a conserved map does beyond moving elements.
+void NoteChanges(const TraceMap& map, const Allowances& allowed, std::set<std::string>& notes) {
+  Names changed;
+  Names blank;
+  std::set<std::string> filled;
+  for (const MappedTensor& tensor : map.tensors) {
+    if (tensor.Count(Fate::kAffine) + tensor.Count(Fate::kDerived) > 0)
+      changed.push_back(tensor.held.key);
+    if (!tensor.Sources().empty() || tensor.Count(Fate::kComputed) > 0)
+      filled.insert(tensor.held.key);
+  }
+  for (const MappedTensor& tensor : map.tensors) {
+    if (tensor.held.role == Role::kParameter && tensor.size() > 0 &&
+        !filled.contains(tensor.held.key) && !MatchesAny(allowed.keeps, tensor.held.key))
+      blank.push_back(tensor.held.key);
+  }
+  if (!changed.empty())
+    notes.insert("the load scales, shifts or otherwise changes the values of " +
+                 QuotedFew(PatternsOf(changed)));
+  if (!blank.empty())
+    notes.insert("the load puts nothing of the checkpoint, only constants, into " +
+                 QuotedFew(PatternsOf(blank)));
+}
+
 }  // namespace
 
 bool HasPadding(const TraceMap& map, const std::string& key) {
@@ -218,7 +271,9 @@ Verdict JudgeConservation(const TraceMap& map, const Allowances& allowed) {
   std::optional<Finding> finding = FindLost(map, allowed.drops);
   if (!finding) finding = FindUnwritten(map, allowed);
   if (!finding) finding = FindRounded(map, allowed);
-  Verdict verdict = finding ? Verdict::Of(*std::move(finding)) : Verdict();
+  if (finding) return Verdict::Of(*std::move(finding));
+  Verdict verdict;
+  NoteChanges(map, allowed, verdict.notes);
   for (const SourceTensor& source : map.sources) {
     const auto index = &source - map.sources.data();
     if (!source.rest_is_used || std::ranges::count(map.sources, index, &SourceTensor::scales) > 0)

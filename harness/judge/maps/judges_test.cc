@@ -96,6 +96,51 @@ TEST(Regularity, FindsOneLayerWhoseSourcesChangePlaces) {
   EXPECT_EQ(FaultOf(load), "irregular_keys");
 }
 
+TEST(Regularity, AllowsAFlatBufferThatIsCutAnywhere) {
+  for (int world = 1; world <= 8; ++world) {
+    TabledLoad load;
+    Origins flat = {{0}};
+    for (const char* key : {"0.weight", "0.bias", "1.weight", "1.bias", "2.weight", "2.bias"})
+      flat = flat.Above(load.AddSource(key, {std::string(key).ends_with("bias") ? 3 : 9}));
+    const int64_t each = (flat.shape[0] + world - 1) / world;
+    for (int rank = 0; rank < world; ++rank) load.Put(rank, "flat", flat.Slice(rank * each, each));
+    EXPECT_EQ(FaultOf(load), "none") << world;
+  }
+}
+
+TEST(Regularity, HoldsABiasToTheRowsOfItsWeight) {
+  for (const int shift : {0, 1}) {
+    TabledLoad load;
+    const Origins weight = load.AddSource("k.weight", {2, 3});
+    const Origins bias = load.AddSource("k.bias", {2});
+    for (int rank = 0; rank < 2; ++rank) {
+      load.Put(rank, "k.weight", weight.Slice(rank, 1));
+      load.Put(rank, "k.bias", bias.Slice(rank ^ shift, 1));
+    }
+    EXPECT_EQ(FaultOf(load), shift == 0 ? "none" : "bias_apart");
+  }
+}
+
+TEST(Regularity, FindsWeightsThatWereJoinedBeforeTheyWereCut) {
+  TabledLoad load;
+  const Origins gate = load.AddSource("gate.weight", {2, 2});
+  const Origins both = gate.Above(load.AddSource("up.weight", {2, 2}));
+  const Origins down = load.AddSource("down.weight", {2, 2});
+  for (int64_t rank = 0; rank < 2; ++rank) {
+    load.Put(static_cast<int>(rank), "w13", both.Slice(2 * rank, 2));
+    load.Put(static_cast<int>(rank), "w2", down.Slice(rank, 1));
+  }
+  EXPECT_EQ(FaultOf(load), "irregular_ranks");
+}
+
+TEST(Conservation, TakesNoShortCopyOfATiedHeadForPadding) {
+  TabledLoad load;
+  const Origins table = load.AddSource("embed", {3, 2});
+  load.Put(0, "embed", table);
+  load.Put(1, "head", table.Rows({0, 1, -1}, kLeftAlone));
+  EXPECT_EQ(FaultOf(load), "unwritten");
+}
+
 TEST(RecordedMap, ShowsAChangeAsAChangedRule) {
   const TraceMap recorded = RowsOnRanks(4, {0, 2}, 2).Map();
   EXPECT_FALSE(CompareMaps(recorded, RowsOnRanks(4, {0, 2}, 2).Map(7)));

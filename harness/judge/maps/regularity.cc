@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
 #include "harness/judge/maps/copies.h"
+#include "harness/judge/maps/modules.h"
 #include "harness/trace/key_names.h"
 
 namespace shardcheck {
@@ -27,6 +29,8 @@ struct Share {
   uint64_t footprint = 0;
   uint64_t arrangement = 0;
   uint64_t treatment = 0;
+  // And of how much the tensor has of each kind of source.
+  uint64_t company = 0;
 };
 using Shares = std::vector<const Share*>;
 
@@ -40,10 +44,20 @@ void ChooseAnchors(std::span<Share> shares) {
   std::map<Names, std::multiset<int64_t>> slices;
   for (const Share& share : shares)
     slices[share.source_key.parts].insert(share.first_position / slice);
+  uint64_t company = 0;
+  for (const Share& share : shares)
+    company += MixSeed(share.count, Join(share.source_key.parts, "*"));
+  // A flat buffer of several layers is cut anywhere, and gives no share a place of its own.
+  const bool is_flat =
+      tensor.held.local_shape.size() == 1 && std::ranges::any_of(shares, [&](const Share& share) {
+        return share.source_key.numbers != shares[0].source_key.numbers;
+      });
   for (Share& share : shares) {
+    share.company = slices.size() > 1 ? company : 0;
     const std::multiset<int64_t>& like = slices.at(share.source_key.parts);
     const bool is_stack = std::ranges::adjacent_find(like) == like.end() && share.count <= slice;
-    share.anchor = slices.size() == 1 || (like.size() > 1 && !is_stack) ? share.first_position
+    share.anchor = is_flat || slices.size() == 1 || (like.size() > 1 && !is_stack)
+                       ? share.first_position
                    : like.size() > 1 ? share.first_position / slice * slice
                                      : 0;
   }
@@ -162,7 +176,10 @@ class RegularityJudge {
       if (std::optional<Finding> finding = shares_.empty() ? std::nullopt : (this->*find)())
         return finding;
     }
-    return FindUnequalCopies(map_);
+    for (const auto find : {FindUnequalCopies, FindBiasApart, FindJoinedBeforeCut}) {
+      if (std::optional<Finding> finding = find(map_)) return finding;
+    }
+    return std::nullopt;
   }
 
  private:
@@ -223,7 +240,8 @@ class RegularityJudge {
   std::optional<Finding> OddArrangement() const {
     const auto part = [](const Share& share) {
       const Holding& held = share.tensor->held;
-      return std::tuple(KindOfShare(share), held.local_shape, held.dtype, share.footprint);
+      return std::tuple(KindOfShare(share), held.local_shape, held.dtype, share.footprint,
+                        share.company);
     };
     for (const Shares& group : Grouped(shares_, part)) {
       const auto ways = Grouped(group, [](const Share& share) { return share.arrangement; });

@@ -106,6 +106,7 @@ class ScaleJudge {
         if (sent.empty()) return false;
         std::optional<Miss> best;
         for (const Scaling& one : sent) {
+          if (one.power != held.power && SharesScaleName(entry.first)) continue;
           const Miss miss = Compare(entry.first, held, one);
           if (!best || miss.count < best->count) best = miss;
           if (best->count == 0) break;
@@ -128,6 +129,14 @@ class ScaleJudge {
     Scaling held;
     Scaling sent;
   };
+
+  // Scales of one name have one meaning.
+  bool SharesScaleName(int source) const {
+    const int scales = map_.sources[source].scales;
+    const auto name = [](const std::string& key) { return key.substr(key.rfind('.') + 1); };
+    return scales >= 0 && scales_ != nullptr &&
+           name(map_.sources[scales].key) == name(scales_->held.key);
+  }
 
   std::vector<Blocking> HeldBlockings() const {
     if (scales_ == nullptr) return {};

@@ -209,6 +209,7 @@ class MappingScript {
          {"held_dtype", tensor != nullptr ? TorchDType(tensor->held.dtype) : ""}});
     const Code code = finding_.code;
     blanks_.Set("poisons", code == Code::kUnwritten && tensor->Count(Fate::kUnwritten) > 0);
+    blanks_.Set("zeros", code == Code::kUnwritten && tensor->Count(Fate::kZero) == tensor->size());
     if (code == Code::kWrongScale) return WrongScale(fault);
     if (code == Code::kStaleAfterReload || code == Code::kDependsOnKeyOrder) {
       if (code == Code::kDependsOnKeyOrder) Reorder();

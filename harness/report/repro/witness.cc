@@ -299,6 +299,7 @@ class EntryWitness {
         (!scene_.attempt.failed_check || check_.expected.report == property.result))
       return "golden[" + Dump("expected/" + key) + "]";
     const Holding* want = Held(check_.expected, 0, key);
+    if (want != nullptr && !want->stored_as.empty()) return "torch.zeros_like(local(actual))";
     for (const NamedTensor& entry : plan_.source) {
       if (want != nullptr && entry.key == key && want->subclass.empty() &&
           want->local == entry.tensor)

@@ -30,6 +30,10 @@ def step_pass(run: Run, number: int, order: int = 0) -> None:
         for key, tensor in run.source.items():
             prefix, _, name = key.partition("/")
             run.passes.setdefault(prefix, {})[name] = tensor
+    # No rank may overwrite a file that a slower one is still reading, or has mapped.
+    run.folders.append(run.ctx.dir)
+    run.ctx = dataclasses.replace(run.ctx, dir=run.folders[0] / f"load-{len(run.folders)}")
+    run.ctx.dir.mkdir(exist_ok=True)
     items = list({**run.passes["0"], **run.passes.get(str(number), {})}.items())
     if order < 0:
         items.reverse()

@@ -53,6 +53,8 @@ class Run:
     saved_optimizer: Any = None
     # The checkpoints of a trace, by their numbers.
     passes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # What `ctx.dir` was before each of them.
+    folders: list[Any] = dataclasses.field(default_factory=list)
     # A mapping's destination as its hooks know it.
     destination: Any = None
     # Whether a load has returned a model in place of the one that it was given.
