@@ -53,7 +53,7 @@ void ChooseAnchors(std::span<Share> shares) {
         return share.source_key.numbers != shares[0].source_key.numbers;
       });
   for (Share& share : shares) {
-    share.company = slices.size() > 1 ? company : 0;
+    share.company = slices.size() > 1 && !is_flat ? company : 0;
     const std::multiset<int64_t>& like = slices.at(share.source_key.parts);
     const bool is_stack = std::ranges::adjacent_find(like) == like.end() && share.count <= slice;
     share.anchor = is_flat || slices.size() == 1 || (like.size() > 1 && !is_stack)
