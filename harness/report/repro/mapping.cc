@@ -190,9 +190,9 @@ class MappingScript {
           transforms && one.is_linear
               ? fmt::format(", lambda x: {:g} * x + {:g}", one.scale, one.shift)
               : "";
-      lines.push_back(fmt::format("holds(ctx, {}, {}, {}, {}, {}{}),", one.rank, Dump(one.held.key),
-                                  one.held.position, Dump(one.source.key), one.source.position,
-                                  value));
+      lines.push_back(fmt::format(
+          "held {}= holds(ctx, {}, {}, {}, {}, {}{})", lines.empty() ? "" : "&", one.rank,
+          Dump(one.held.key), one.held.position, Dump(one.source.key), one.source.position, value));
     }
     return Expand(lines.empty() ? "mapped:tensor_added" : "mapped:irregular", blanks_);
   }
