@@ -23,7 +23,6 @@ section { border: 1px solid #d0d7de; border-radius: 6px; padding: 0 1em 1em; mar
 pre { white-space: pre-wrap; background: #f6f8fa; padding: .7em }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2em 1em } dd { margin: 0 }
 dt, figcaption { color: #57606a } figure { margin: 0 } svg { max-width: 100%; height: auto }
-.pictures { display: flex; flex-wrap: wrap; gap: 1.5em }
 </style>
 )html";
 

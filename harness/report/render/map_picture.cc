@@ -45,7 +45,7 @@ std::string RenderPicture(const MapPicture& picture) {
 std::string RenderMapView(const MapView& view) {
   std::string html = "<pre>" + EscapeMarkup(Join(view.rules, "\n")) + "</pre>\n" +
                      "<p>Where each block of the checkpoint lands. The first dimension runs "
-                     "down.</p>\n<div class=\"pictures\">\n";
+                     "down.</p>\n<div style=\"display: flex; flex-wrap: wrap; gap: 1.5em\">\n";
   for (const MapPicture& picture : view.pictures) html += RenderPicture(picture);
   return html + "</div>\n";
 }
