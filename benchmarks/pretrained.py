@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import Any
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 SHARDCHECK = os.environ.get("SHARDCHECK", str(ROOT / ".venv/bin/shardcheck"))
@@ -27,9 +28,9 @@ RUNS = {
 }
 
 
-def run_watched(command: list[str]) -> tuple[int, float]:
+def run_watched(command: list[str], **options: Any) -> tuple[int, float]:
     """The exit code, and the kernel's high-water mark of the process's resident size in MiB."""
-    process = subprocess.Popen(command)
+    process = subprocess.Popen(command, **options)
     kibibytes = 0
     while process.poll() is None:
         with contextlib.suppress(OSError):

@@ -5,15 +5,14 @@ Exits 1 if a goal is missed. docs/reference/benchmarks.md gives the method and t
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import pathlib
-import re
 import subprocess
 import sys
 import tempfile
-import time
+
+from pretrained import run_watched
 
 SHARDCHECK = os.environ.get("SHARDCHECK", str(pathlib.Path(sys.executable).with_name("shardcheck")))
 LOADS_MAX, MEBIBYTES_MAX, GROWTH_MAX = 5, 512, 1.25
@@ -43,17 +42,9 @@ def measure(subject: str, rows: int, columns: int, cases: int) -> tuple[float, f
         pathlib.Path(folder, "layers.py").write_text(SUBJECTS.format(rows=rows, columns=columns))
         command = [SHARDCHECK, "run", f"layers.py::{subject}", "--world", "2", "--json", "r.json"]
         command += ["--cases", str(cases), "--python", sys.executable, "--timeout", "600"]
-        driver = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        peak = 0.0
-        while driver.poll() is None:
-            with contextlib.suppress(OSError):
-                status = pathlib.Path(f"/proc/{driver.pid}/status").read_text()
-                peak = max(
-                    [peak, *(int(kb) / 1024 for kb in re.findall(r"VmHWM:\s*(\d+)", status))]
-                )
-            time.sleep(0.05)
-        if driver.returncode != 0:
-            sys.exit(f"trace_cost: shardcheck exited {driver.returncode}")
+        code, peak = run_watched(command, cwd=folder, stdout=subprocess.DEVNULL)
+        if code != 0:
+            sys.exit(f"trace_cost: shardcheck exited {code}")
         (check,) = json.loads(pathlib.Path(folder, "r.json").read_text())["checks"]
     return check["seconds"] / cases, peak
 
