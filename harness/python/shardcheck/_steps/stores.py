@@ -112,9 +112,8 @@ def step_save_file(run: Run, route: str) -> None:
 def step_load_file(run: Run, route: str, versions: bool, ignored: Sequence[str] = ()) -> None:
     """The source supplies those of the `ignored` keys that the file lacks."""
     state = torch.load(files_path(run), map_location="cpu", weights_only=False)
-    state["model"].update(
-        {k: v for k, v in run.source.items() if k in {*ignored} - {*state["model"]}}
-    )
+    lacking = {*ignored} - {*state["model"]}
+    state["model"].update({key: value for key, value in run.source.items() if key in lacking})
     if not versions:
         state["model"] = dict(state["model"])
     if run.optimizer is not None:
