@@ -5,11 +5,6 @@
 #include "harness/core/base/text.h"
 
 namespace shardcheck {
-namespace {
-
-std::string LastSegment(const std::string& key) { return key.substr(key.rfind('.') + 1); }
-
-}  // namespace
 
 KeyPattern::KeyPattern(const std::string& key) : parts{""} {
   constexpr size_t kDigitsMax = 9;
@@ -41,6 +36,8 @@ std::string OwnerOfKey(const std::string& key) {
   const size_t dot = key.rfind('.');
   return dot == std::string::npos ? "" : key.substr(0, dot);
 }
+
+std::string LastSegment(const std::string& key) { return key.substr(key.rfind('.') + 1); }
 
 bool NamesScales(const std::string& key) {
   return LastSegment(key).find("scale") != std::string::npos;

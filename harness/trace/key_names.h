@@ -24,6 +24,8 @@ Names PatternsOf(const Names& keys);
 
 // "a.b" for "a.b.weight".
 std::string OwnerOfKey(const std::string& key);
+// "weight" for "a.b.weight".
+std::string LastSegment(const std::string& key);
 
 // Whether the last segment of `key` has "scale" in it.
 bool NamesScales(const std::string& key);

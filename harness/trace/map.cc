@@ -94,6 +94,22 @@ const MappedTensor* TraceMap::Find(int rank, const std::string& key) const {
   return found == positions.end() ? nullptr : &tensors[found->second];
 }
 
+bool TraceMap::AnyComputed() const {
+  return std::ranges::any_of(tensors, [](auto& one) { return one.Count(Fate::kComputed) > 0; });
+}
+
+bool TraceMap::IsScales(int source) const {
+  return std::ranges::count(sources, source, &SourceTensor::scales) > 0;
+}
+
+std::set<std::string> TraceMap::FilledKeys() const {
+  std::set<std::string> keys;
+  for (const MappedTensor& tensor : tensors) {
+    if (!tensor.Sources().empty()) keys.insert(tensor.held.key);
+  }
+  return keys;
+}
+
 std::vector<uint8_t> TraceMap::Copies(int source) const {
   std::vector<uint8_t> copies(sources[source].size());
   ForEachPatchOf(source, [&](const MappedTensor& /*tensor*/, const Patch& patch) {

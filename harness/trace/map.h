@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -76,6 +77,8 @@ struct MappedTensor {
   int64_t Count(Fate fate) const;
   // The sources that it holds elements of, each with their number.
   std::map<int, int64_t> Sources() const;
+  // Whether it has nothing of the checkpoint, not even in computed values.
+  bool IsBlank() const { return Sources().empty() && Count(Fate::kComputed) == 0; }
   // The origin of every `step`-th element.
   std::vector<Whence> Origins(int64_t step = 1) const;
 
@@ -94,6 +97,11 @@ struct MappedTensor {
 struct TraceMap {
   // Null if there is none.
   const MappedTensor* Find(int rank, const std::string& key) const;
+  bool AnyComputed() const;
+  // Whether `source` has the scales of another.
+  bool IsScales(int source) const;
+  // The keys under which some rank holds elements of a source.
+  std::set<std::string> FilledKeys() const;
   // How many copies of each element of a source the ranks hold, up to 255.
   std::vector<uint8_t> Copies(int source) const;
   // Calls `visit(tensor, patch)` for the patches that hold elements of `source`.

@@ -314,16 +314,12 @@ RuleForm FormOf(const TraceMap& map, const MappedTensor& tensor, const Provenanc
 }  // namespace
 
 Names DescribeRules(const TraceMap& map, const TensorFilter& keeps) {
-  std::set<std::string> filled;
-  for (const MappedTensor& tensor : map.tensors) {
-    if (!tensor.Sources().empty()) filled.insert(tensor.held.key);
-  }
+  const std::set<std::string> filled = map.FilledKeys();
   // Rules follow the order of the first rank that has each key, and not that of the ranks.
   std::map<Names, size_t> places;
   std::multimap<size_t, const MappedTensor*> ordered;
   for (const MappedTensor& tensor : map.tensors) {
-    const bool is_fixed = tensor.held.role == Role::kTransient && tensor.Sources().empty() &&
-                          tensor.Count(Fate::kComputed) == 0;
+    const bool is_fixed = tensor.held.role == Role::kTransient && tensor.IsBlank();
     if (keeps ? !keeps(tensor) : is_fixed) continue;
     ordered.emplace(
         places.try_emplace(KeyPattern(tensor.held.key).parts, places.size()).first->second,

@@ -25,21 +25,16 @@ class Tracer {
   std::variant<TraceMap, NoMap> Run(Depth depth) && {
     std::optional<NoMap> problem = FindCopies();
     map_.Index();
-    if (!problem && depth == Depth::kFunctions && (AnyComputed() || MayHideAChoice()))
+    if (!problem && depth == Depth::kFunctions && (map_.AnyComputed() || MayHideAChoice()))
       problem = FindFunctions();
     map_.Index();
-    if (!problem && depth == Depth::kFunctions && AnyComputed()) problem = FindDependencies();
+    if (!problem && depth == Depth::kFunctions && map_.AnyComputed()) problem = FindDependencies();
     if (problem) return *problem;
     NoteSpentScales();
     return std::move(map_);
   }
 
  private:
-  bool AnyComputed() const {
-    return std::ranges::any_of(map_.tensors,
-                               [](auto& one) { return one.Count(Fate::kComputed) > 0; });
-  }
-
   // The greatest of a few scales can be the same one in every pass, and so look like its copy.
   bool MayHideAChoice() const {
     for (int source = 0; source < std::ssize(map_.sources); ++source) {

@@ -62,10 +62,7 @@ void TraceOwnFiles(const Lab& lab, const Case& test_case, Attempt& attempt) {
   };
   auto result = Trace(attempt.model->live, test_case.data_seed, probe, Depth::kCopies);
   auto* map = std::get_if<TraceMap>(&result);
-  const auto is_computed = [](const MappedTensor& tensor) {
-    return tensor.Count(Fate::kComputed) > 0;
-  };
-  if (map == nullptr || std::ranges::any_of(map->tensors, is_computed)) return;
+  if (map == nullptr || map->AnyComputed()) return;
   Names spared = attempt.model->FrozenKeys();
   for (const SourceTensor& source : map->sources) {
     const Holding* live = attempt.model->live.Find(source.key);

@@ -102,10 +102,7 @@ TracedLayout LayoutOf(const TraceMap& map, const Inventory& model, bool by_load)
     for (const auto& entry : tensor.Sources())
       uses[tensor.rank][KeyFor(map.sources[entry.first], tensor)] += IsState(tensor) ? 1 : 0;
   }
-  std::set<std::string> filled;
-  for (const MappedTensor& tensor : map.tensors) {
-    if (!tensor.Sources().empty()) filled.insert(tensor.held.key);
-  }
+  const std::set<std::string> filled = map.FilledKeys();
   for (const MappedTensor& tensor : map.tensors) {
     // A tensor that the shard adds is its own business.
     const bool is_added =

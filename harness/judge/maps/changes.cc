@@ -81,16 +81,13 @@ std::optional<Finding> CompareLoads(const TraceMap& map, const RankReports& firs
 
 std::optional<Finding> CompareMaps(const TraceMap& recorded, const TraceMap& map) {
   MapFault fault;
-  const auto is_constant = [](const MappedTensor& tensor) {
-    return tensor.Sources().empty() && tensor.Count(Fate::kComputed) == 0;
-  };
   for (const MappedTensor& was : recorded.tensors) {
     const MappedTensor* now = map.Find(was.rank, was.held.key);
-    if (now == nullptr ? !is_constant(was) : Comparable(recorded, was) != Comparable(map, *now))
+    if (now == nullptr ? !was.IsBlank() : Comparable(recorded, was) != Comparable(map, *now))
       fault.landings.push_back(LandingAt(recorded, was, FirstChange(recorded, was, map, now)));
   }
   for (const MappedTensor& now : map.tensors) {
-    if (recorded.Find(now.rank, now.held.key) == nullptr && !is_constant(now))
+    if (recorded.Find(now.rank, now.held.key) == nullptr && !now.IsBlank())
       fault.landings.push_back({now.rank, {now.held.key, now.held.local_shape, -1}});
   }
   if (fault.landings.empty()) return std::nullopt;

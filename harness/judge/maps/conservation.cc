@@ -43,8 +43,7 @@ class GapJudge {
   // The elements that are as they were before the load.
   std::vector<const Patch*> GapsOf(const MappedTensor& tensor) const {
     const bool is_state = tensor.held.role != Role::kTransient;
-    const bool is_blank = is_state && tensor.Sources().empty() &&
-                          tensor.Count(Fate::kComputed) == 0 && IsFilledElsewhere(tensor);
+    const bool is_blank = is_state && tensor.IsBlank() && IsFilledElsewhere(tensor);
     const bool is_initial =
         is_blank || (is_state && tensor.has_nan) ||
         (allowed_.unpoisoned && tensor.varied_constants && tensor.held.role == Role::kParameter);
@@ -62,8 +61,8 @@ class GapJudge {
 
   bool IsPadding(const MappedTensor& tensor, const std::vector<const Patch*>& gaps) {
     if (tensor.held.meta) return false;
+    if (tensor.IsBlank()) return IsAllPadding(tensor);
     const std::map<int, int64_t> sources = tensor.Sources();
-    if (sources.empty() && tensor.Count(Fate::kComputed) == 0) return IsAllPadding(tensor);
     if (gaps.front()->where.base[0] == 0 || IsShapedLikeItsSource(tensor)) return false;
     // The slots of a fused layer's scales are no padding, unless its weight has some too.
     const bool is_slots =
@@ -181,8 +180,7 @@ std::optional<Finding> FindUnwritten(const TraceMap& map, const Allowances& allo
 }
 
 std::optional<Finding> FindRounded(const TraceMap& map, const Allowances& allowed) {
-  std::vector<const MappedTensor*> shown;
-  MapFault fault;
+  std::vector<Place> places;
   for (const MappedTensor& tensor : map.tensors) {
     for (const auto& [from, where] : tensor.patches) {
       if (from.fate != Fate::kRounded) continue;
@@ -190,13 +188,12 @@ std::optional<Finding> FindRounded(const TraceMap& map, const Allowances& allowe
       if (MatchTolerance(allowed.tolerances, source.key, source.dtype) ||
           MatchTolerance(allowed.tolerances, tensor.held.key, tensor.held.dtype))
         continue;
-      shown.push_back(&tensor);
-      fault.landings.push_back(LandingAt(map, tensor, where.base[0]));
+      places.emplace_back(&tensor, where.base[0]);
       break;
     }
   }
-  if (shown.empty()) return std::nullopt;
-  return MapFinding(Code::kPrecisionLost, map, shown, std::move(fault));
+  if (places.empty()) return std::nullopt;
+  return FindingAt(Code::kPrecisionLost, map, places);
 }
 
 // What a conserved map does beyond moving elements.
@@ -207,8 +204,7 @@ void NoteChanges(const TraceMap& map, const Allowances& allowed, std::set<std::s
   for (const MappedTensor& tensor : map.tensors) {
     if (tensor.Count(Fate::kAffine) + tensor.Count(Fate::kDerived) > 0)
       changed.push_back(tensor.held.key);
-    if (!tensor.Sources().empty() || tensor.Count(Fate::kComputed) > 0)
-      filled.insert(tensor.held.key);
+    if (!tensor.IsBlank()) filled.insert(tensor.held.key);
   }
   for (const MappedTensor& tensor : map.tensors) {
     if (tensor.held.role == Role::kParameter && tensor.size() > 0 &&
@@ -274,10 +270,9 @@ Verdict JudgeConservation(const TraceMap& map, const Allowances& allowed) {
   if (finding) return Verdict::Of(*std::move(finding));
   Verdict verdict;
   NoteChanges(map, allowed, verdict.notes);
-  for (const SourceTensor& source : map.sources) {
-    const auto index = &source - map.sources.data();
-    if (!source.rest_is_used || std::ranges::count(map.sources, index, &SourceTensor::scales) > 0)
-      continue;
+  for (int index = 0; index < std::ssize(map.sources); ++index) {
+    const SourceTensor& source = map.sources[index];
+    if (!source.rest_is_used || map.IsScales(index)) continue;
     verdict.notes.insert(
         fmt::format("'{}' goes into computed values, in which its elements cannot be followed",
                     PatternsOf({source.key})[0]));

@@ -6,18 +6,6 @@
 namespace shardcheck {
 namespace {
 
-using Place = std::pair<const MappedTensor*, int64_t>;
-
-Finding UnequalCopiesAt(const TraceMap& map, const std::vector<Place>& places) {
-  MapFault fault;
-  std::vector<const MappedTensor*> shown;
-  for (const auto& [tensor, position] : places) {
-    shown.push_back(tensor);
-    fault.landings.push_back(LandingAt(map, *tensor, position));
-  }
-  return MapFinding(Code::kUnequalCopies, map, shown, std::move(fault));
-}
-
 // All the places of the commonest element, and one of the rarest. Empty if all are equally common.
 template <typename Element>
 std::vector<Place> PlacesIfUnequal(const std::map<Element, std::vector<Place>>& places) {
@@ -83,7 +71,7 @@ std::optional<Finding> FindUnequalCopies(const TraceMap& map) {
     if (std::ranges::all_of(copies, [&](uint8_t count) { return count == 0 || count == most; }))
       continue;
     if (const std::vector<Place> found = UnexcusedCopies(map, source, copies); !found.empty())
-      return UnequalCopiesAt(map, found);
+      return FindingAt(Code::kUnequalCopies, map, found);
     for (const size_t at : map.holders[source]) suspects.insert(&map.tensors[at]);
   }
   std::map<std::pair<std::string, Shape>, std::vector<const MappedTensor*>> by_key;
@@ -91,7 +79,7 @@ std::optional<Finding> FindUnequalCopies(const TraceMap& map) {
     by_key[{tensor->held.key, tensor->held.local_shape}].push_back(tensor);
   for (const auto& [key, like] : by_key) {
     if (const std::vector<Place> found = UnequalAcrossRanks(like); !found.empty())
-      return UnequalCopiesAt(map, found);
+      return FindingAt(Code::kUnequalCopies, map, found);
   }
   return std::nullopt;
 }

@@ -43,6 +43,16 @@ Finding MapFinding(Code code, const TraceMap& map, const std::vector<const Mappe
   return finding;
 }
 
+Finding FindingAt(Code code, const TraceMap& map, const std::vector<Place>& places) {
+  MapFault fault;
+  std::vector<const MappedTensor*> shown;
+  for (const auto& [tensor, position] : places) {
+    shown.push_back(tensor);
+    fault.landings.push_back(LandingAt(map, *tensor, position));
+  }
+  return MapFinding(code, map, shown, std::move(fault));
+}
+
 int64_t SamplingStep(const MappedTensor& tensor) {
   constexpr int64_t kSamplesMax = 1 << 17;
   int64_t step = 1 + tensor.size() / kSamplesMax;

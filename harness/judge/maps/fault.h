@@ -16,6 +16,13 @@ Landing LandingAt(const TraceMap& map, const MappedTensor& tensor, int64_t posit
 Finding MapFinding(Code code, const TraceMap& map, const std::vector<const MappedTensor*>& shown,
                    MapFault fault);
 
+// A tensor, and a position in it.
+using Place = std::pair<const MappedTensor*, int64_t>;
+// A finding that shows those tensors, and what each holds there.
+Finding FindingAt(Code code, const TraceMap& map, const std::vector<Place>& places);
+
+// The most elements for which a judge asks MappedTensor::Origins for all. Each takes 16 bytes.
+inline constexpr int64_t kOriginsMax = 1 << 22;
 // A step for MappedTensor::Origins that visits a bounded number of elements, in every column.
 int64_t SamplingStep(const MappedTensor& tensor);
 

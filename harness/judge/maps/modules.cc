@@ -30,10 +30,8 @@ std::optional<std::pair<int64_t, int64_t>> FirstMisfit(const TraceMap& map,
 
 // Whether both come from the same modules, which have a matrix and a vector each.
 bool AreOfOneLayer(const TraceMap& map, const MappedTensor& weight, const MappedTensor& bias) {
-  // Each origin takes 16 bytes.
-  constexpr int64_t kElementsMax = 1 << 22;
   if (weight.held.local_shape.size() != 2 || bias.held.local_shape.size() != 1 ||
-      weight.size() == 0 || weight.size() > kElementsMax)
+      weight.size() == 0 || weight.size() > kOriginsMax)
     return false;
   std::array<std::set<std::string>, 2> owners;
   for (const size_t dims : {1, 2}) {
@@ -103,9 +101,7 @@ std::optional<Finding> FindBiasApart(const TraceMap& map) {
         std::ranges::count(misfits, false, [](auto& one) { return one.has_value(); }) > 0)
       continue;
     const auto [element, position] = misfits.front().value();
-    return MapFinding(
-        Code::kBiasApart, map, {weight, &bias},
-        {.landings = {LandingAt(map, *weight, position), LandingAt(map, bias, element)}});
+    return FindingAt(Code::kBiasApart, map, {{weight, position}, {&bias, element}});
   }
   return std::nullopt;
 }
@@ -121,9 +117,8 @@ std::optional<Finding> FindJoinedBeforeCut(const TraceMap& map) {
         KindsIn(map, one) == KindsIn(map, *other) ||
         !ShareANeighbour(map, *blocks.begin(), one, *other))
       continue;
-    return MapFinding(Code::kIrregularRanks, map, {&one},
-                      {.landings = {LandingAt(map, one, FirstPlaced(one)),
-                                    LandingAt(map, *other, FirstPlaced(*other))}});
+    return FindingAt(Code::kIrregularRanks, map,
+                     {{&one, FirstPlaced(one)}, {other, FirstPlaced(*other)}});
   }
   return std::nullopt;
 }

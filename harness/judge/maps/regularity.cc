@@ -185,14 +185,10 @@ class RegularityJudge {
  private:
   // Each share's element that is `offset` past its first one, or past its anchor.
   Finding Accuse(Code code, const Shares& shares, std::optional<int64_t> offset = {}) const {
-    MapFault fault;
-    std::vector<const MappedTensor*> shown;
-    for (const Share* share : shares) {
-      shown.push_back(share->tensor);
-      fault.landings.push_back(LandingAt(map_, *share->tensor,
-                                         offset ? share->anchor + *offset : share->first_position));
-    }
-    return MapFinding(code, map_, shown, std::move(fault));
+    std::vector<Place> places;
+    for (const Share* share : shares)
+      places.emplace_back(share->tensor, offset ? share->anchor + *offset : share->first_position);
+    return FindingAt(code, map_, places);
   }
 
   // Accuses two shares by the first place at which they hold different elements.
@@ -326,20 +322,16 @@ class RegularityJudge {
               (ours[i].source == theirs[i].source &&
                (ours[before] < ours[i]) == (theirs[before] < theirs[i])))
             continue;
-          MapFault fault;
+          std::vector<Place> places;
           for (const MappedTensor* tensor : {&first, &other}) {
-            for (const int64_t at : std::set{before, i})
-              fault.landings.push_back(LandingAt(map_, *tensor, at * step));
+            for (const int64_t at : std::set{before, i}) places.emplace_back(tensor, at * step);
           }
-          return MapFinding(Code::kIrregularRanks, map_, {&first}, std::move(fault));
+          return FindingAt(Code::kIrregularRanks, map_, places);
         }
       }
     }
     return std::nullopt;
   }
-
-  // Each origin takes 16 bytes.
-  static constexpr int64_t kOriginsMax = 1 << 22;
 
   const TraceMap& map_;
   std::vector<Share> storage_;

@@ -133,9 +133,8 @@ class ScaleJudge {
   // Scales of one name have one meaning.
   bool SharesScaleName(int source) const {
     const int scales = map_.sources[source].scales;
-    const auto name = [](const std::string& key) { return key.substr(key.rfind('.') + 1); };
     return scales >= 0 && scales_ != nullptr &&
-           name(map_.sources[scales].key) == name(scales_->held.key);
+           LastSegment(map_.sources[scales].key) == LastSegment(scales_->held.key);
   }
 
   std::vector<Blocking> HeldBlockings() const {

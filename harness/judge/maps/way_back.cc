@@ -64,9 +64,7 @@ Verdict JudgeWayBack(const TraceMap& map, const State& sent, const Report& saved
     if (!std::ranges::all_of(keys, is_absent)) std::erase_if(keys, is_absent);
     const Journey journey = JourneyOf(map, index);
     // Quantising again may choose other scales.
-    const bool is_requantized =
-        !journey.only_moved &&
-        (source.scales >= 0 || std::ranges::count(map.sources, index, &SourceTensor::scales) > 0);
+    const bool is_requantized = !journey.only_moved && (source.scales >= 0 || map.IsScales(index));
     for (const std::string& key : keys) {
       if (is_requantized && !is_absent(key)) {
         skipped.push_back(key);

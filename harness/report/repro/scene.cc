@@ -5,6 +5,7 @@
 #include "harness/core/base/embedded.h"
 #include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
+#include "harness/trace/key_names.h"
 
 namespace shardcheck {
 namespace {
@@ -173,8 +174,7 @@ std::string Scene::TensorAt(const std::string& key, const Blanks& at_step) const
 }
 
 std::pair<std::string, std::string> SplitKey(const std::string& key) {
-  const size_t dot = key.rfind('.');
-  return {dot == std::string::npos ? "" : key.substr(0, dot), key.substr(dot + 1)};
+  return {OwnerOfKey(key), LastSegment(key)};
 }
 
 std::string TorchDType(DType dtype) { return fmt::format("torch.{}", Info(dtype).name); }
