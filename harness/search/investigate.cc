@@ -5,8 +5,9 @@
 namespace shardcheck {
 namespace {
 
-// A fault that shows one time in two is missed by this many tries one time in 256.
-constexpr int kTriesWhenFlaky = 8;
+// A fault that shows one time in two is missed by this many tries, or taken for a steady one, one
+// time in a million. An investigation stakes its result on such a series a dozen times.
+constexpr int kTriesWhenFlaky = 20;
 // Repeats that a failure must survive to count as steady, when each needs a new world.
 constexpr int kFreshRepeats = 3;
 

@@ -1,5 +1,7 @@
 #include "harness/search/search.h"
 
+#include <random>
+
 #include "tests/unit/expect.h"
 #include "tests/unit/scripted_executor.h"
 
@@ -92,6 +94,17 @@ TEST_F(ScriptedSearch, AFailureThatComesAndGoesIsFlakyAndBlamedOnNobody) {
   EXPECT_EQ(Name(failure.code()), "flaky");
   EXPECT_EQ(failure.blame, Blame::kUnknown);
   EXPECT_TRUE(failure.passes_with.empty());
+}
+
+TEST_F(ScriptedSearch, AFailureAtRandomIsFlakyAndShrunkWhateverTheCoinShows) {
+  for (int seed = 0; seed < 100; ++seed) {
+    executor_.Reset();
+    std::mt19937 coin(seed);
+    const Failure failure =
+        OnlyFailure(OnRanks(What::kDoubles, [&](const ScriptedLoad&) { return coin() % 2 == 0; }));
+    ASSERT_TRUE(failure.flaky) << "seed " << seed;
+    ASSERT_EQ(failure.smallest.model.params.at("rows"), 1) << "seed " << seed;
+  }
 }
 
 TEST_F(ScriptedSearch, AFailureThatNeedsEarlierCasesIsReportedWithTheFewest) {
