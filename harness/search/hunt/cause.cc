@@ -100,6 +100,15 @@ Failure Cause::Reported(const std::vector<KnownBug>& known) const {
   return reported;
 }
 
+std::vector<Failure> Cause::WithOtherValues() const {
+  std::set<Features> seen = {needs_.front()};
+  std::vector<Failure> others;
+  for (const Failure& variant : variants_) {
+    if (seen.insert(NeedsOf(variant.smallest)).second) others.push_back(variant);
+  }
+  return others;
+}
+
 bool Cause::Foretells(const Case& test_case) const {
   if (misses_ > 2 * failure_.hits || test_case.world < world_min_ ||
       !properties_.contains(test_case.property))

@@ -34,6 +34,9 @@ class Cause {
   // Its failure, with the bug that `known` takes it for. If the list does not cover one of the
   // variants, that is returned instead: it only looks like the same bug.
   Failure Reported(const std::vector<KnownBug>& known) const;
+  // One small case for each other value of its choices that showed it. A release may mend one value
+  // and not the next, so each deserves a repro script of its own.
+  std::vector<Failure> WithOtherValues() const;
 
   // Whether the case would probably only show it again.
   bool Foretells(const Case& test_case) const;

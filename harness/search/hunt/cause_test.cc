@@ -78,6 +78,15 @@ TEST(Cause, TakesAnotherValueOfTheSameChoiceForAVariant) {
   EXPECT_EQ(cause.failure().also_with, Features{"groups=empty_first"});
 }
 
+TEST(Cause, KeepsOneCaseForEachOtherValueAndNoneForAnotherRecipe) {
+  Cause cause = CauseOf(HuntedCase("fsdp2", "full"));
+  const Case other_value = HuntedCase("fsdp2", "full", {{"groups", "empty_first"}});
+  for (const Case& variant : {HuntedCase("fsdp1", "full"), other_value, other_value})
+    cause.Keep(CauseOf(variant).failure());
+  ASSERT_EQ(cause.WithOtherValues().size(), 1);
+  EXPECT_TRUE(cause.WithOtherValues().front().smallest == other_value);
+}
+
 TEST(Cause, IsMutedOnlyIfTheListCoversEveryVariant) {
   const std::vector<KnownBug> known = {
       {.id = "old", .symptoms = {{.kind = Kind::kRaised, .features = {"fsdp1"}}}}};

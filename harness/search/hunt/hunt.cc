@@ -307,6 +307,8 @@ std::vector<PropertyResult> Hunt::Results(const std::vector<KnownBug>& known) co
   std::vector<Failure> listed;
   for (const Cause& cause : causes_) {
     Failure failure = cause.Reported(known);
+    if (!failure.known && failure.smallest == cause.failure().smallest)
+      failure.other_symptoms = cause.WithOtherValues();
     const auto same = std::ranges::find_if(listed, [&](const Failure& seen) {
       return failure.known && seen.known->id == failure.known->id &&
              seen.smallest.property == failure.smallest.property;

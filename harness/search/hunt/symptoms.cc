@@ -63,8 +63,13 @@ std::vector<Failure> GroupSymptoms(std::vector<Failure> failures, const Subject&
   for (Failure& failure : failures) {
     const auto kinship = [&](const Failure& plainer) { return Kinship(plainer, failure, subject); };
     const auto group = std::ranges::max_element(groups, {}, kinship);
-    const bool is_new = group == groups.end() || kinship(*group) == 0;
-    (is_new ? groups : group->other_symptoms).push_back(std::move(failure));
+    if (group == groups.end() || kinship(*group) == 0) {
+      groups.push_back(std::move(failure));
+      continue;
+    }
+    std::vector<Failure> others = std::exchange(failure.other_symptoms, {});
+    group->other_symptoms.push_back(std::move(failure));
+    std::ranges::move(others, std::back_inserter(group->other_symptoms));
   }
   return groups;
 }
