@@ -1,0 +1,76 @@
+"""A transformers model's checkpoint under its published keys: those that save_pretrained writes."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import pathlib
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def read_weights(folder: pathlib.Path) -> dict[str, torch.Tensor]:
+    load_file = importlib.import_module("safetensors.torch").load_file
+    files = sorted(folder.glob("*.safetensors"))
+    return {key: tensor.clone() for file in files for key, tensor in load_file(file).items()}
+
+
+def write_weights(state: Mapping[str, torch.Tensor], folder: pathlib.Path) -> None:
+    save_file = importlib.import_module("safetensors.torch").save_file
+    tensors = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in state.items()}
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def published_state(model: Any) -> dict[str, torch.Tensor]:
+    """What save_pretrained writes for an unsharded model, whichever rank asks."""
+    model.should_save_on_this_rank = lambda *_: True
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            return read_weights(pathlib.Path(folder))
+    finally:
+        del model.should_save_on_this_rank
+
+
+class PublishedModel(nn.Module):
+    """A mapping's source. It only holds `state`, which is a checkpoint of `model`."""
+
+    def __init__(self, model: Any, state: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.model_class, self.config = type(model), model.config
+        # Keys are renamed, but their last words stay.
+        buffers, parameters = (
+            {key.rpartition(".")[2] for key, _ in named()}
+            for named in (model.named_buffers, model.named_parameters)
+        )
+        for key, tensor in state.items():
+            *path, name = key.split(".")
+            holder: Any = self
+            for word in path:
+                # By the tables, since a child may have the name of a method.
+                holder = holder._modules.setdefault(word, nn.Module())
+            if name in buffers - parameters or not tensor.is_floating_point():
+                holder._buffers[name] = tensor
+            else:
+                holder._parameters[name] = nn.Parameter(tensor)
+
+    def model(self) -> Any:
+        """The transformers model with these values, in eval mode.
+
+        It is built eagerly, so what no checkpoint holds does not come from from_pretrained.
+        """
+        first = next(self.parameters())
+        with tempfile.TemporaryDirectory() as folder:
+            write_weights(self.state_dict(), pathlib.Path(folder))
+            loaded = self.model_class.from_pretrained(folder, config=self.config)
+            model = self.model_class(copy.deepcopy(self.config))
+            model.load_state_dict(loaded.state_dict())
+        return model.to(first.device, first.dtype).eval()
+
+
+def as_published(model: Any) -> PublishedModel:
+    return PublishedModel(model, published_state(model))
