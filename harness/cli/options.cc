@@ -141,6 +141,7 @@ void AddRankCommands(CLI::App& app, Options& options) {
   AddShardOption(run, request, "Run this runner's part of the checks; `merge` joins the reports");
   Add(run, "--baseline", request.baseline, "PATH", kBaselineHelp);
   run.add_flag("--memory", request.memory, "Report each rank's peak memory for small models too");
+  run.add_flag("--no-shrink", request.no_shrink, "Report each failure with its case as drawn");
 
   CLI::App& hunt = AddRankCommand(app, kHunt, options, "Check PyTorch itself, on generated models");
   AddDrawingOptions(hunt, options, "Stop after this many cases for each property");

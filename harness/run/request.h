@@ -122,6 +122,7 @@ struct Request {
   std::string starter_folder;
   std::string call_name;
   bool memory = false;
+  bool no_shrink = false;
   bool cluster = false;
   bool overwrite = false;
   bool trust_remote_code = false;

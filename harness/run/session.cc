@@ -24,13 +24,22 @@ std::vector<Subject> SelectSubjects(const Target& target, const Json& descriptio
                     target.file.string()));
   }
   std::vector<Subject> subjects;
-  for (const std::string& name : target.subjects.empty() ? names : target.subjects) {
-    const auto found = std::find(names.begin(), names.end(), name);
-    if (found == names.end()) {
-      throw BadImport(fmt::format("{} has no subject '{}'; it has {}", target.file.string(), name,
+  Names chosen = target.subjects.empty() ? names : Names();
+  for (const std::string& glob : target.subjects) {
+    const auto matches = [&](const std::string& name) {
+      return Contains(names, glob) ? name == glob : MatchesAny({glob}, name);
+    };
+    if (std::ranges::none_of(names, matches)) {
+      throw BadImport(fmt::format("{} has no subject '{}'; it has {}", target.file.string(), glob,
                                   Join(names, ", ")));
     }
-    subjects.push_back(DecodeSubject(target.file, descriptions.at(found - names.begin())));
+    for (const std::string& name : names) {
+      if (matches(name) && !Contains(chosen, name)) chosen.push_back(name);
+    }
+  }
+  for (const std::string& name : chosen) {
+    const auto index = std::ranges::find(names, name) - names.begin();
+    subjects.push_back(DecodeSubject(target.file, descriptions.at(index)));
     Decoding(target.file.string() + "::" + name, "subject", [&] {
       for (const std::string& property : subjects.back().properties.value_or(Names()))
         FindProperty(property);

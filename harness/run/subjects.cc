@@ -33,6 +33,7 @@ SearchBudget BudgetFor(const Session& session, const Target& target, const Subje
     budget.duration = kFakeDefault;
   }
   budget.cases = request.cases.value_or(budget.cases);
+  if (request.no_shrink) budget.shrink.runs_max = 0;
   return budget;
 }
 
@@ -50,7 +51,12 @@ bool HasSomethingToCheck(Trial& trial, const Domain& domain) {
 std::optional<std::string> FailedFoundation(const Job& job, const Subject& subject,
                                             const Property& property) {
   for (const PropertyResult& result : job.results) {
-    const bool failed = !result.failures.empty() || !result.inconclusive.empty();
+    // Nothing builds on a mapping's way back.
+    const auto matters = [&](const Failure& failure) {
+      return !subject.is_mapping || failure.finding().step != "save";
+    };
+    const bool failed =
+        std::ranges::any_of(result.failures, matters) || !result.inconclusive.empty();
     if (failed && result.subject == subject.name && result.file == subject.file &&
         Contains(property.builds_on, result.property)) {
       return result.property;

@@ -8,8 +8,8 @@ namespace {
 // A fault that shows one time in two is missed by this many tries, or taken for a steady one, one
 // time in a million. An investigation stakes its result on such a series a dozen times.
 constexpr int kTriesWhenFlaky = 20;
-// Repeats that a failure must survive to count as steady, when each needs a new world.
-constexpr int kFreshRepeats = 3;
+// Repeats that a failure must survive to count as steady, when each is dear.
+constexpr int kDearRepeats = 3;
 
 // A change to a case, made too in those before it that were alike: a cache may go by their shapes.
 Case WithEarlierCases(Case changed, const Case& from) {
@@ -125,17 +125,20 @@ void Investigation::ShrinkOnce(const ShrinkBudget& budget, bool fresh) {
 }
 
 // Warm repeats are cheap, but only a pass in a fresh world proves that a failure comes and goes.
-void Investigation::CheckStability() {
+void Investigation::CheckStability(Seconds duration_max) {
   // It has failed three times by now, and each repeat of a real model is dear.
   if (trial_.Inventoried(failure_.smallest.model)->IsLarge()) return;
   const bool survives = failure_.attempt.sharded().survived;
   if (survives) {
+    const Clock::time_point start = Clock::now();
     bool steady = true;
-    for (int i = 0; steady && i < kTriesWhenFlaky; ++i)
+    for (int i = 0; steady && i < kTriesWhenFlaky; ++i) {
+      if (i >= kDearRepeats && Since(start) > duration_max) break;
       steady = !Run(failure_.smallest, false).verdict.agrees();
+    }
     if (steady) return;
   }
-  const int repeats = survives ? kTriesWhenFlaky : kFreshRepeats;
+  const int repeats = survives ? kTriesWhenFlaky : kDearRepeats;
   for (int i = 0; !failure_.flaky && i < repeats; ++i) {
     failure_.flaky = Run(failure_.smallest, true).verdict.agrees();
   }
@@ -151,7 +154,7 @@ void Investigation::Minimize(const ShrinkBudget& budget) {
     failure_ = confirmed;
     ShrinkOnce(budget, true);
   }
-  if (!failure_.flaky) CheckStability();
+  if (!failure_.flaky) CheckStability(budget.duration_max / 5);
   if (failure_.flaky) ShrinkOnce(budget, false);
 }
 

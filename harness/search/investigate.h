@@ -37,7 +37,7 @@ class Investigation {
   // Moves to `candidate` if it shows the same fault.
   bool Adopts(const Case& candidate);
   void ShrinkOnce(const ShrinkBudget& budget, bool fresh);
-  void CheckStability();
+  void CheckStability(Seconds duration_max);
 
   Trial& trial_;
   const Domain& domain_;

@@ -20,12 +20,16 @@ constexpr int kCrowdedCasesMax = 4;
 // What this many hits have in common is taken for the finding's cause, and avoided.
 constexpr int kHitsBeforeSteering = 6;
 
-// Real weights get few cases, so the world sizes take turns, the largest first.
+// Real weights get few cases, so the world sizes take turns, the largest first. A mapping may have
+// time for one case only, so its first has several ranks.
 uint64_t SeedOfDraw(const Domain& domain, uint64_t seed, int64_t draw) {
   constexpr int kRedrawsMax = 1000;
   seed = MixSeed(seed, std::to_string(draw));
-  if (!domain.subject().has_weights || domain.pinned()) return seed;
-  const int world = domain.worlds().rbegin()[draw % std::ssize(domain.worlds())];
+  const std::vector<int>& worlds = domain.worlds();
+  const bool opens_mapping = domain.subject().is_mapping && draw == 0;
+  if (!(domain.subject().has_weights || opens_mapping) || domain.pinned()) return seed;
+  const int world = opens_mapping ? worlds[worlds.size() > 1 && worlds[0] == 1 ? 1 : 0]
+                                  : worlds.rbegin()[draw % std::ssize(worlds)];
   for (int i = 0; i < kRedrawsMax && DrawCase(domain, seed).world != world; ++i) {
     seed = MixSeed(seed, "again");
   }
@@ -285,6 +289,7 @@ void Search::Investigate(Failure failure) {
   // A fresh world may have shown another fault than the warm one did, and one that was found
   // before.
   if (MergeLast()) return;
+  if (budget.runs_max == 0) return investigation.Diagnose();
   investigation.Minimize(budget);
   if (!MergeLast()) investigation.Explain(budget.duration_max / 3);
 }

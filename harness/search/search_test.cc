@@ -77,6 +77,13 @@ TEST_F(ScriptedSearch, ShrinkingThatRunsOutSaysSo) {
                })).minimal);
 }
 
+TEST_F(ScriptedSearch, WithNoRunsForShrinkingAFailureKeepsItsCase) {
+  budget_.shrink.runs_max = 0;
+  const Failure failure = OnlyFailure(OnRanks(What::kDoubles, EveryLoad));
+  EXPECT_TRUE(failure.smallest == failure.drawn);
+  EXPECT_FALSE(failure.minimal);
+}
+
 TEST_F(ScriptedSearch, ShrinkingDoesNotSlideIntoAnotherFault) {
   Explore([](const ScriptedLoad& load) {
     return load.on_ranks() ? Mishap{load.rows > 5 ? What::kCrashes : What::kRaises} : Mishap();
