@@ -40,7 +40,7 @@ void SetRankEnvironment(int hash_seed, const std::string& interface) {
   }
   // A thread pool or a CUDA context made before a fork is broken after it.
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
-                           "PYTORCH_NVML_BASED_CUDA_CHECK"}) {
+                           "TORCHINDUCTOR_COMPILE_THREADS", "PYTORCH_NVML_BASED_CUDA_CHECK"}) {
     setenv(name, "1", 1);
   }
   // glibc then fills new memory, so `to_empty` cannot return an earlier case's right answer.
