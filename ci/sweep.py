@@ -69,6 +69,8 @@ def sweep(name: str, group: Record, only: list[str], again: bool) -> None:
     os.environ.update(group.get("environment", {}))
     if "setup" in group:
         subprocess.run([group["setup"]], check=True)
+    # Each architecture's modules are compiled once, and not in every process.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as scratch:
         python = resident_python(group, scratch) if "preload" in group else group["python"]
         for target in targets_of(group):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-PLANS = [f"base_model_{kind}_plan" for kind in ("tp", "ep", "pp", "fsdp")]
+# Every configuration inherits an FSDP plan.
+PLANS = [f"base_model_{kind}_plan" for kind in ("tp", "ep", "pp")]
 
 
 def has_plan(config: Any) -> bool:
@@ -17,7 +18,9 @@ def main() -> None:
     configs = importlib.import_module("transformers").CONFIG_MAPPING
     auto = importlib.import_module("transformers.models.auto.modeling_auto")
     tables = [table for name, table in vars(auto).items() if name.endswith("_MAPPING_NAMES")]
-    modelled = {name for table in tables if table is not auto.CONFIG_MAPPING_NAMES for name in table}
+    modelled = {
+        name for table in tables if table is not auto.CONFIG_MAPPING_NAMES for name in table
+    }
     names = sorted(name for name in modelled if name in configs)
     for name in sorted(names, key=lambda name: not has_plan(configs[name])):
         print(f"hf:{name}::*_from_pretrained*")

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from driving import ROOT, assert_refused
+from driving import FIXTURES, ROOT, assert_refused
 from test_docs import README, assert_prints_the_finding, whole_files
 
 PYTHON = ROOT / ".venv-hf/bin/python"
@@ -59,13 +59,43 @@ def test_a_tied_model_with_grouped_heads_passes_every_property_under_both_plans(
     folder = write_model(
         driver, model_type="llama", num_key_value_heads=8, tie_word_embeddings=True
     )
-    result = driver.run("run", folder, "--cases", 2, "--world", 3, *HF)
+    targets = [f"{folder}::model", f"{folder}::model_tp"]
+    result = driver.run("run", *targets, "--cases", 2, "--world", 3, *HF)
     assert result.code == 0, result
     for subject in ("model", "model_tp"):
         checks = {check["property"]: check for check in result.checks(subject)}
         assert {"load", "save", "reshard", "optimizer", "output"} <= checks.keys()
     assert result.report["cases"]["split"] > 0
     assert result.report["cases"]["uneven"] > 0
+
+
+def test_transformers_own_code_runs_under_each_plan_and_loses_a_pipelines_stages(driver):
+    result = driver.run("run", "hf:mixtral::*_from_pretrained*", "--cases", 1, *HF)
+    assert "from_pretrained and save_pretrained, with its expert-parallel plan" in result.out
+    for suffix in ("", "_tp", "_ep", "_pp", "_fsdp"):
+        checks = result.checks(f"mixtral_from_pretrained{suffix}")
+        assert [check["property"] for check in checks] == ["mapping", "output"], result
+        assert [check["cases"]["split"] for check in checks] == [int(suffix != "")] * 2, result
+    found = [(one["subject"], one["step"], one["code"]) for one in result.report["findings"]]
+    assert found == [("mixtral_from_pretrained_pp", "save", "key_missing")], result
+
+
+@pytest.mark.parametrize(
+    ("fault", "name", "code"),
+    [
+        ("load_raises", "mapping", "raised"),
+        ("save_raises", "mapping", "raised"),
+        ("norm_not_saved", "mapping", "unwritten"),
+        ("experts_sorted_as_text", "mapping", "irregular_order"),
+        ("buffers_left_empty", "output", "wrong_values"),
+    ],
+)
+def test_a_fault_planted_in_transformers_is_caught(driver, fault, name, code):
+    driver.environment["FAULT"] = fault
+    target = FIXTURES / "mappings/transformers_faults.py::mixtral_from_pretrained"
+    result = driver.run("run", target, "--cases", 1, "--world", 1, *HF)
+    finding = result.finding("mixtral_from_pretrained")
+    assert (result.code, finding["property"], finding["code"]) == (1, name, code), result
 
 
 def test_goldens_of_a_model_type_are_recorded_and_checked(driver):

@@ -19,13 +19,17 @@ from ..blocks import (
 )
 from ..errors import TargetUnavailable
 from .inputs import forward_outputs
+from .loading import loading_subjects
 from .models import Architecture, read_architecture
 from .parallel import shard_by_plan, why_no_tensor_parallel
+from .plans import declared_plans, parallel_plans
 from .shrink import DRAWN_SIZES, Fitness, Shrinker, Shrunk, count_elements
 from .sizes import Proportions, config_scopes
 
 # Six key-value heads can be dealt to two, three or six ranks.
 TENSOR_PARALLEL_PROPORTIONS = Proportions(heads=12, splits_heads=True)
+# Three layers make unequal stages, and the names of twelve experts do not sort as numbers.
+LOADING_PROPORTIONS = Proportions(layers=3, heads=12, splits_heads=True, experts=12)
 
 
 def build_with_buffers(build: Callable[[], nn.Module]) -> nn.Module:
@@ -50,7 +54,8 @@ def shrunk_subject(architecture: Architecture, shrunk: Shrunk, shard: Any, about
         assert shrunk.inputs is not None
         return forward_outputs(model, shrunk.inputs, ctx.device)
 
-    about = f"{type(architecture.whole).__name__} cut to {shrunk.elements:,} values; {about}"
+    name = type(architecture.whole).__name__
+    about = f"PyTorch's loads and saves of {name} cut to {shrunk.elements:,} values; {about}"
     if shrunk.inputs is None:
         about += f"; output is not checked: {shrunk.obstacle}"
     return Subject(
@@ -72,7 +77,7 @@ def require_shardable(name: str, whole: nn.Module) -> None:
 
 
 def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[str, Subject]:
-    """`title` under FSDP2, and `title`_tp if the model has a tensor-parallel plan."""
+    """`title` and `title`_tp, which take PyTorch's routes, and the mappings of loading.py."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         architecture = read_architecture(name, trust_remote_code)
@@ -81,6 +86,8 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
         shrunk = shrinker.shrink(Proportions())
         why_not = why_no_tensor_parallel(whole)
         split = None if why_not else shrinker.shrink(TENSOR_PARALLEL_PROPORTIONS)
+        kinds = declared_plans(whole)
+        spread = shrinker.shrink(LOADING_PROPORTIONS) if kinds else shrunk
     if shrunk.fitness < Fitness.COMPLETE:
         raise TargetUnavailable(
             f"hf:{name} cannot be shrunk from its {count_elements(whole):,} values: "
@@ -99,4 +106,6 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
             # Sums in another order would round a token over to another expert.
             subject = dataclasses.replace(subject, dtype="float32")
         subjects[f"{title}_tp"] = subject
-    return subjects
+    spread = spread if spread.fitness >= shrunk.fitness else shrunk
+    plans = parallel_plans(kinds, spread.config)
+    return {**subjects, **loading_subjects(title, architecture, spread, plans)}

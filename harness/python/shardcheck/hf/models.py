@@ -192,6 +192,7 @@ def read_architecture(name: str, trust_remote_code: bool = False) -> Architectur
     """`name` is a folder's absolute path, a model type or a name on the hub. Reads no weights."""
     transformers = import_transformers(name, trust_remote_code)
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         if name in transformers.CONFIG_MAPPING:
             config = transformers.AutoConfig.for_model(name)

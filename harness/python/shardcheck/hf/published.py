@@ -25,6 +25,13 @@ def write_weights(state: Mapping[str, torch.Tensor], folder: pathlib.Path) -> No
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
+def from_folder(model_class: Any, folder: Any, config: Any, dtype: Any, **options: Any) -> Any:
+    """`folder` has the weights. It gets the configuration, which a generating model looks for."""
+    (folder / "config.json").write_text(config.to_json_string(use_diff=False))
+    options["dtype" if hasattr(config, "dtype") else "torch_dtype"] = dtype
+    return model_class.from_pretrained(folder, config=copy.deepcopy(config), **options)
+
+
 def published_state(model: Any) -> dict[str, torch.Tensor]:
     """What save_pretrained writes for an unsharded model, whichever rank asks."""
     model.should_save_on_this_rank = lambda *_: True
@@ -66,7 +73,7 @@ class PublishedModel(nn.Module):
         first = next(self.parameters())
         with tempfile.TemporaryDirectory() as folder:
             write_weights(self.state_dict(), pathlib.Path(folder))
-            loaded = self.model_class.from_pretrained(folder, config=self.config)
+            loaded = from_folder(self.model_class, pathlib.Path(folder), self.config, first.dtype)
             model = self.model_class(copy.deepcopy(self.config))
             model.load_state_dict(loaded.state_dict())
         return model.to(first.device, first.dtype).eval()

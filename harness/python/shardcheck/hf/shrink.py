@@ -148,7 +148,7 @@ class Shrinker:
         kept: dict[str, ConfigEdit] = {}
         proposals = [
             propose_edits(self.config, dataclasses.replace(small, layers=layers, head_size=size))
-            for layers, size in ((2, 8), (4, 8), (2, 16), (6, 32))
+            for layers, size in ((small.layers, 8), (4, 8), (small.layers, 16), (6, 32))
         ]
         for edits in proposals:
             tried = self.with_edits(edits.values())

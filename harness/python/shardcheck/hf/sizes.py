@@ -1,6 +1,6 @@
 """Proposes smaller values for a transformers configuration, from the words in its keys.
 
-It works on plain dicts and knows no architecture. A proposal is a guess, and hf_shrink.py builds
+It works on plain dicts and knows no architecture. A proposal is a guess, and shrink.py builds
 the model to see which ones hold.
 """
 
@@ -57,6 +57,7 @@ class Proportions:
     head_size: int = 8
     # Whether one key-value head becomes several, which tensor parallelism can split.
     splits_heads: bool = False
+    experts: int = 4
 
 
 def key_role(key: str) -> str:
@@ -293,7 +294,8 @@ def propose_edits(config: Mapping[str, Any], small: Proportions) -> dict[str, Co
         add("vocabulary", scope, each(cut, "vocab", lambda n: min(n, VOCAB_SIZES[0])))
         add("vocabulary", scope, each(cut, "token", lambda n: tokens.get(n, n)))
         add(f"positions {where}", scope, each(cut, "positions", lambda n: min(n, POSITIONS_MAX)))
-        for role, most in (("experts", 4), ("chosen", 2), ("groups", 2), ("chosen_groups", 1)):
+        limits = {"experts": small.experts, "chosen": 2, "groups": 2, "chosen_groups": 1}
+        for role, most in limits.items():
             add(f"experts {where}", scope, each(cut, role, lambda n, most=most: min(n, most)))
         patch = integers_in(scope.values.get("patch_size"))
         if patch and not scope.stage_widths():
