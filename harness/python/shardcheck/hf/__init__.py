@@ -22,14 +22,13 @@ from .inputs import forward_outputs
 from .loading import loading_subjects
 from .models import Architecture, read_architecture
 from .parallel import shard_by_plan, why_no_tensor_parallel
-from .plans import declared_plans, parallel_plans
-from .shrink import DRAWN_SIZES, Fitness, Shrinker, Shrunk, count_elements
+from .shrink import DRAWN_SIZES, RUNNING_ELEMENTS_MAX, Fitness, Shrinker, Shrunk, count_elements
 from .sizes import Proportions, config_scopes
 
 # Six key-value heads can be dealt to two, three or six ranks.
 TENSOR_PARALLEL_PROPORTIONS = Proportions(heads=12, splits_heads=True)
 # Three layers make unequal stages, and the names of twelve experts do not sort as numbers.
-LOADING_PROPORTIONS = Proportions(layers=3, heads=12, splits_heads=True, experts=12)
+LOADING_PROPORTIONS = Proportions(layers=3, heads=12, head_size=4, splits_heads=True, experts=12)
 
 
 def build_with_buffers(build: Callable[[], nn.Module]) -> nn.Module:
@@ -86,8 +85,8 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
         shrunk = shrinker.shrink(Proportions())
         why_not = why_no_tensor_parallel(whole)
         split = None if why_not else shrinker.shrink(TENSOR_PARALLEL_PROPORTIONS)
-        kinds = declared_plans(whole)
-        spread = shrinker.shrink(LOADING_PROPORTIONS) if kinds else shrunk
+        is_small = shrunk.elements <= RUNNING_ELEMENTS_MAX
+        spread = shrinker.shrink(LOADING_PROPORTIONS) if is_small else shrunk
     if shrunk.fitness < Fitness.COMPLETE:
         raise TargetUnavailable(
             f"hf:{name} cannot be shrunk from its {count_elements(whole):,} values: "
@@ -106,6 +105,6 @@ def hf_subjects(name: str, title: str, trust_remote_code: bool = False) -> dict[
             # Sums in another order would round a token over to another expert.
             subject = dataclasses.replace(subject, dtype="float32")
         subjects[f"{title}_tp"] = subject
-    spread = spread if spread.fitness >= shrunk.fitness else shrunk
-    plans = parallel_plans(kinds, spread.config)
-    return {**subjects, **loading_subjects(title, architecture, spread, plans)}
+    if spread.fitness < shrunk.fitness or spread.elements > RUNNING_ELEMENTS_MAX:
+        spread = shrunk
+    return {**subjects, **loading_subjects(title, architecture, spread)}

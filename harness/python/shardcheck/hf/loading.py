@@ -18,11 +18,11 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from ..api import Context, MappingSubject, choice, ints
+from ..api import Context, MappingSubject, Subject, choice, ints
 from ..compat import init_device_mesh
 from .inputs import forward_outputs
 from .models import Architecture
-from .plans import ParallelPlan
+from .plans import ParallelPlan, declared_plans, parallel_plans
 from .published import (
     PublishedModel,
     from_folder,
@@ -30,7 +30,7 @@ from .published import (
     read_weights,
     write_weights,
 )
-from .shrink import DRAWN_SIZES, Shrunk
+from .shrink import DRAWN_SIZES, RUNNING_ELEMENTS_MAX, Shrunk
 
 
 @functools.lru_cache(32)
@@ -160,15 +160,17 @@ def unsaved_keys(whole: Any) -> list[str]:
     return sorted(whole.state_dict().keys() & set(whole._keys_to_ignore_on_save or ()))
 
 
-def loading_subjects(
-    title: str, architecture: Architecture, shrunk: Shrunk, plans: Mapping[str, ParallelPlan]
-) -> dict[str, MappingSubject]:
+def loading_subjects(title: str, architecture: Architecture, shrunk: Shrunk) -> dict[str, Subject]:
     """A mapping for each plan, named `title`_from_pretrained and the plan's suffix."""
     build = source_builder(architecture, shrunk)
     version = importlib.import_module("transformers").__version__
     unchecked = "" if shrunk.inputs else f"; output is not checked: {shrunk.obstacle}"
-    subjects = {}
-    for suffix, plan in plans.items():
+    kinds = declared_plans(architecture.whole)
+    if kinds and shrunk.elements > RUNNING_ELEMENTS_MAX:
+        unchecked += f"; its plans ({', '.join(kinds)}) are not checked: it stays too large"
+        kinds = []
+    subjects: dict[str, Subject] = {}
+    for suffix, plan in parallel_plans(kinds, shrunk.config).items():
         loader = Loader(architecture, shrunk, plan)
         params: dict[str, Any] = {name: ints(*DRAWN_SIZES[name][1]) for name in shrunk.drawn}
         if plan.besides:

@@ -34,6 +34,7 @@ def from_folder(model_class: Any, folder: Any, config: Any, dtype: Any, **option
 
 def published_state(model: Any) -> dict[str, torch.Tensor]:
     """What save_pretrained writes for an unsharded model, whichever rank asks."""
+    settings = dict(vars(model.config))
     model.should_save_on_this_rank = lambda *_: True
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -41,6 +42,8 @@ def published_state(model: Any) -> dict[str, torch.Tensor]:
             return read_weights(pathlib.Path(folder))
     finally:
         del model.should_save_on_this_rank
+        # The save turns the configuration's dtype into a string.
+        vars(model.config).update(settings)
 
 
 class PublishedModel(nn.Module):

@@ -146,9 +146,10 @@ class Shrinker:
         """The fittest that was found, which may still be unfit."""
         best = Shrunk(self.config, Fitness.BROKEN)
         kept: dict[str, ConfigEdit] = {}
+        shapes = ((small.layers, small.head_size), (4, 8), (small.layers, 16), (6, 32))
         proposals = [
             propose_edits(self.config, dataclasses.replace(small, layers=layers, head_size=size))
-            for layers, size in ((small.layers, 8), (4, 8), (small.layers, 16), (6, 32))
+            for layers, size in shapes
         ]
         for edits in proposals:
             tried = self.with_edits(edits.values())
