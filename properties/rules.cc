@@ -9,51 +9,96 @@
 namespace shardcheck {
 namespace {
 
+// The first parameter for which `predicate(parameter, first parameter)` holds, or null.
 template <typename Predicate>
-bool AnyParameter(const Inventory& model, Predicate predicate) {
+const Holding* FindParameter(const Inventory& model, Predicate predicate) {
   const std::vector<const Holding*> parameters = model.Parameters();
-  return std::any_of(parameters.begin(), parameters.end(), [&](const Holding* parameter) {
-    return predicate(*parameter, *parameters[0]);
-  });
+  const auto found = std::ranges::find_if(
+      parameters, [&](const Holding* parameter) { return predicate(*parameter, *parameters[0]); });
+  return found == parameters.end() ? nullptr : *found;
 }
 
-bool HasMixedDTypes(const Inventory& model) {
-  return AnyParameter(model, [](const Holding& parameter, const Holding& first) {
+// A parameter that is no float, or has another dtype than the first.
+const Holding* OddDType(const Inventory& model) {
+  return FindParameter(model, [](const Holding& parameter, const Holding& first) {
     return parameter.dtype != first.dtype || Info(parameter.dtype).family < Family::kFloat;
   });
 }
 
-std::optional<std::string> RecipeRule(const Inventory& model, const Names& recipes) {
-  if (std::any_of(recipes.begin(), recipes.end(), IsFsdp2)) {
-    if (AnyParameter(model, [](const Holding& p, const Holding&) { return p.shape.empty(); })) {
-      return "FSDP2 does not shard 0-d parameters";
-    }
-    if (AnyParameter(model, [](const Holding& p, const Holding&) { return !p.contiguous; })) {
-      return "FSDP2 does not shard non-contiguous parameters";
-    }
-    if (model.root_is_container && model.has_ties) {
-      return "FSDP2 cannot make one unit of a ModuleList or ModuleDict with tied members";
-    }
+const Holding* Scalar(const Inventory& model) {
+  return FindParameter(model, [](const Holding& p, const Holding&) { return p.shape.empty(); });
+}
+
+const Holding* FirstTied(const Inventory& model) {
+  const std::vector<size_t> ties = model.live.Ties();
+  for (size_t i = 0; i < ties.size(); ++i) {
+    if (std::ranges::count(ties, ties[i]) > 1) return &model.live.holdings()[i];
   }
-  if (std::any_of(recipes.begin(), recipes.end(), IsFsdp1)) {
-    if (HasMixedDTypes(model)) return "FSDP1 flattens only parameters of one floating-point dtype";
-    if (AnyParameter(model, [](const Holding& p, const Holding&) { return p.shape.empty(); })) {
-      return "FSDP1 does not shard 0-d parameters";
-    }
-    if (AnyParameter(model,
-                     [](const Holding& p, const Holding&) { return ElementCount(p.shape) == 0; }))
-      return "FSDP1 does not shard parameters without elements";
+  return nullptr;
+}
+
+// The hunt's models are nobody's to change, and their keys would split one reason into many.
+std::string Limit(const Setting& setting, std::string_view limit, const Holding* culprit,
+                  std::string_view way_out) {
+  if (setting.subject.generated) return std::string(limit);
+  if (culprit == nullptr) return fmt::format("{}; {}", limit, way_out);
+  return fmt::format("{} (see '{}'); {}", limit, culprit->key, way_out);
+}
+
+std::optional<std::string> Fsdp2Rule(const Setting& setting) {
+  const Inventory& model = setting.model;
+  if (const Holding* scalar = Scalar(model)) {
+    return Limit(setting, "FSDP2 does not shard 0-d parameters", scalar,
+                 "give it the shape (1,), or pass it to fully_shard's ignored_params in your own "
+                 "shard=");
   }
-  if (Contains(recipes, "fsdp1")) {
-    if (AnyParameter(
-            model, [](const Holding& p, const Holding& q) { return p.trainable != q.trainable; })) {
-      return "FSDP1 mixes frozen and trained parameters only with use_orig_params";
-    }
-    if (Contains(recipes, "compile")) return "torch.compile needs FSDP1's use_orig_params";
+  if (const Holding* strided =
+          FindParameter(model, [](const Holding& p, const Holding&) { return !p.contiguous; })) {
+    return Limit(setting, "FSDP2 does not shard non-contiguous parameters", strided,
+                 "make it from a tensor's contiguous()");
   }
-  if (Contains(recipes, "ddp") &&
-      !AnyParameter(model, [](const Holding& p, const Holding&) { return p.trainable; })) {
-    return "DDP needs a parameter that is trained";
+  if (model.root_is_container && model.has_ties) {
+    return Limit(setting,
+                 "FSDP2 cannot make one unit of a ModuleList or ModuleDict with tied members",
+                 FirstTied(model), "put the container inside an nn.Module");
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Fsdp1Rule(const Setting& setting, const Names& recipes) {
+  const Inventory& model = setting.model;
+  if (const Holding* odd = OddDType(model)) {
+    return Limit(setting, "FSDP1 flattens only parameters of one floating-point dtype", odd,
+                 "cast it, or pass it to FSDP's ignored_states in your own shard=");
+  }
+  if (const Holding* scalar = Scalar(model))
+    return Limit(setting, "FSDP1 does not shard 0-d parameters", scalar, "give it the shape (1,)");
+  if (const Holding* empty = FindParameter(
+          model, [](const Holding& p, const Holding&) { return ElementCount(p.shape) == 0; })) {
+    return Limit(setting, "FSDP1 does not shard parameters without elements", empty,
+                 "make it a buffer, or use shard=\"fsdp2\"");
+  }
+  if (!Contains(recipes, "fsdp1")) return std::nullopt;
+  const Holding* frozen =
+      FindParameter(model, [](const Holding& p, const Holding&) { return !p.trainable; });
+  if (frozen != nullptr && !model.TrainedKeys().empty()) {
+    return Limit(setting, "FSDP1 mixes frozen and trained parameters only with use_orig_params",
+                 frozen, "use shard=\"fsdp1_orig_params\"");
+  }
+  if (Contains(recipes, "compile")) return "torch.compile needs FSDP1's use_orig_params";
+  return std::nullopt;
+}
+
+std::optional<std::string> RecipeRule(const Setting& setting, const Names& recipes) {
+  if (std::ranges::any_of(recipes, IsFsdp2)) {
+    if (auto rule = Fsdp2Rule(setting)) return rule;
+  }
+  if (std::ranges::any_of(recipes, IsFsdp1)) {
+    if (auto rule = Fsdp1Rule(setting, recipes)) return rule;
+  }
+  if (Contains(recipes, "ddp") && setting.model.TrainedKeys().empty()) {
+    return Limit(setting, "DDP needs a parameter that is trained", nullptr,
+                 "let one require gradients, or use shard=\"fsdp2\"");
   }
   return std::nullopt;
 }
@@ -87,17 +132,20 @@ std::optional<std::string> PassRule(const Setting& setting, const Names& recipes
   if (Contains(recipes, "compile") && setting.subject.generated) {
     return "a compiled pass costs as much as a hundred cases";
   }
-  if (std::any_of(recipes.begin(), recipes.end(), IsFsdp2) && HasMixedDTypes(setting.model) &&
-      AnyParameter(setting.model, [](const Holding& p, const Holding& q) {
-        return p.trainable && p.dtype != q.dtype;
-      })) {
-    return "FSDP2 computes only with parameters of one dtype";
+  const Holding* odd = FindParameter(setting.model, [](const Holding& p, const Holding& first) {
+    return p.trainable && p.dtype != first.dtype;
+  });
+  if (odd != nullptr && std::ranges::any_of(recipes, IsFsdp2)) {
+    return Limit(setting, "FSDP2 computes only with parameters of one dtype", odd,
+                 "cast it, or make its module a unit of its own in your own shard=");
   }
   const std::vector<Holding>& live = setting.model.live.holdings();
-  if (test_case.meta && !OwnLoadOwesTransients(setting) &&
-      std::any_of(live.begin(), live.end(),
-                  [](const Holding& h) { return h.role == Role::kTransient; })) {
-    return "no checkpoint gives values to the non-persistent buffers of a model built on meta";
+  const auto transient = std::ranges::find(live, Role::kTransient, &Holding::role);
+  if (test_case.meta && !OwnLoadOwesTransients(setting) && transient != live.end()) {
+    return Limit(
+        setting,
+        "no checkpoint gives values to the non-persistent buffers of a model built on meta",
+        &*transient, "fill it in your own load=, or use init=\"eager\"");
   }
   return std::nullopt;
 }
@@ -109,11 +157,12 @@ std::optional<std::string> QuantizedRule(const Setting& setting, const Property&
     return "only FSDP2 shards quantised tensors";
   }
   if (test_case.shard == "ddp" || test_case.shard == "unsharded") return std::nullopt;
-  if (AnyParameter(setting.model, [&](const Holding& p, const Holding&) {
+  if (const Holding* uneven = FindParameter(setting.model, [&](const Holding& p, const Holding&) {
         return p.granule > 1 && (p.shape.at(0) % test_case.world != 0 ||
                                  ElementCount(p.shape) % (p.granule * test_case.world) != 0);
       })) {
-    return "FSDP2 splits a quantised tensor only into equal, whole groups of blocks";
+    return Limit(setting, "FSDP2 splits a quantised tensor only into equal, whole groups of blocks",
+                 uneven, "choose sizes or a --world that divide its rows and its groups");
   }
   if (test_case.route != kOwn && !property.of_keys_or_optimizer &&
       (property.loads || SavesWhole(test_case.route))) {
@@ -142,7 +191,10 @@ std::optional<std::string> StageRule(const Setting& setting, const Names& recipe
   if (RunsForward(test_case) && (staged || std::ranges::any_of(recipes, IsExpert)))
     return "stages need a schedule, and experts a router, to run";
   if (!staged) return std::nullopt;
-  if (setting.model.has_ties) return "PyTorch keeps no tensor tied across stages";
+  if (setting.model.has_ties) {
+    return Limit(setting, "PyTorch keeps no tensor tied across stages", FirstTied(setting.model),
+                 "untie it, or cut the stages in your own shard=");
+  }
   if (kHistory.IsOn(test_case)) return "only one stage has the parameter to freeze";
   const bool trains =
       FindProperty(test_case.property).of_keys_or_optimizer || kWithOptimizer.IsOn(test_case);
@@ -168,7 +220,7 @@ std::optional<std::string> ExcludingRule(const Setting& setting) {
   const Case& test_case = setting.test_case;
   const Property& property = FindProperty(test_case.property);
   const Names recipes = RecipesUsed(test_case);
-  if (auto rule = RecipeRule(setting.model, recipes)) return rule;
+  if (auto rule = RecipeRule(setting, recipes)) return rule;
   if (auto rule = RenamingRule(setting)) return rule;
   if (kFsdp1State.IsOn(test_case) && test_case.world == 1)
     return "FSDP1 does not shard on one rank";
@@ -205,7 +257,7 @@ Names NeededCapabilities(const Setting& setting) {
   const Property& property = FindProperty(test_case.property);
   Names needed = RecipesUsed(test_case);
   const bool fsdp1 = UsesFsdp1(test_case);
-  if (std::any_of(needed.begin(), needed.end(), IsFsdp2) && HasMixedDTypes(setting.model))
+  if (std::any_of(needed.begin(), needed.end(), IsFsdp2) && OddDType(setting.model) != nullptr)
     needed.emplace_back("fsdp2_mixed_dtypes");
   for (const std::string& recipe : RunsForward(test_case) ? RecipesUsed(test_case) : Names()) {
     if (Contains(ShardingRecipes(), recipe)) needed.push_back("forward:" + recipe);

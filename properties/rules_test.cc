@@ -41,6 +41,14 @@ TEST_F(Rules, Fsdp1NeedsOriginalParametersToCompileOrToFreezeSome) {
   EXPECT_EQ(RuleFor("compile+fsdp1_orig_params"), "runs");
 }
 
+TEST_F(Rules, ARuleNamesTheParameterAndTheWayOut) {
+  model_[1].shape = {};
+  EXPECT_THAT(RuleFor("fsdp2"), HasSubstr("(see 'b'); give it the shape (1,)"));
+  model_[1].shape = {1};
+  model_[0].trainable = false;
+  EXPECT_THAT(RuleFor("fsdp1"), HasSubstr("(see 'a'); use shard=\"fsdp1_orig_params\""));
+}
+
 TEST_F(Rules, DdpNeedsSomethingToTrain) {
   model_[0].trainable = model_[1].trainable = false;
   EXPECT_THAT(RuleFor("ddp"), HasSubstr("DDP"));
