@@ -1,81 +1,48 @@
-"""torchtitan: a model's `parallelize_fn`, and the trainer's `CheckpointManager`."""
+"""torchtitan: a model's own parallel plan, and the trainer's `CheckpointManager`."""
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 import pathlib
-import types
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 from torch import nn
 
 from ..api import Context
 from ..recipes import materialize
-from .base import import_stack, read_whole, stack_hooks, unused_path, write_whole
-
-# A process stays in one world, and each new mesh would make new process groups.
-_titan_meshes: dict[str, Any] = {}
+from .base import read_whole, stack_hooks, unused_path, write_whole
+from .titan_releases import installed_release
 
 
 class TitanStack:
     def __init__(self, tensor_parallel: int, options: dict[str, Any]) -> None:
-        self.config = import_stack("torchtitan.config", "torchtitan")
-        self.meshes = import_stack("torchtitan.distributed.parallel_dims", "torchtitan")
-        self.checkpointer = import_stack("torchtitan.components.checkpointer", "torchtitan")
+        self.release = installed_release()
         self.tensor_parallel = tensor_parallel
         self.options = options
-        # Otherwise each new rank would import it, and all that it imports.
-        import_stack("torchtitan.trainer", "torchtitan")
 
     def parallelism(self, degree: int) -> Any:
-        return self.config.ParallelismConfig(tensor_parallel_degree=degree, **self.options)
+        return self.release.parallelism(tensor_parallel_degree=degree, **self.options)
 
     def builder(self, describe: Callable[..., Any]) -> Callable[..., nn.Module]:
-        """Modules learn how to shard from their configuration, as they are built."""
-
         @functools.wraps(describe)
         def build(**params: Any) -> Any:
-            spec = describe(**params)
-            if not hasattr(spec, "parallelize_fn"):
-                raise TypeError("torchtitan() needs a subject that returns a ModelSpec")
-            config = copy.deepcopy(spec.model)
-            job = types.SimpleNamespace(parallelism=self.parallelism(self.tensor_parallel))
-            config.update_from_config(config=job)
-            model = config.build()
-            vars(model)["_spec"] = spec
+            description = describe(**params)
+            model = self.release.build(description, self.parallelism(self.tensor_parallel))
+            vars(model)["_description"] = description
             return model
 
         return build
 
     def shard(self, model: Any, ctx: Context) -> Any:
         parallelism = self.parallelism(math.gcd(self.tensor_parallel, ctx.world))
-        dims = self.meshes.ParallelDims.from_config(parallelism, ctx.world)
-        if (shape := repr(dims)) not in _titan_meshes:
-            # torchtitan assumes CUDA where it finds no accelerator.
-            with mock.patch.object(self.meshes, "device_type", ctx.device.type):
-                dims.build_mesh()
-            _titan_meshes[shape] = dims
-        model = model._spec.parallelize_fn(
-            model,
-            parallel_dims=_titan_meshes[shape],
-            training=self.config.TrainingConfig(),
-            parallelism=parallelism,
-            compile_config=self.config.CompileConfig(),
-            ac_config=None,
-            dump_folder="",
-        )
+        meshes = self.release.meshes_for(parallelism, ctx)
+        model = self.release.parallelize(model._description, model, meshes, parallelism)
         return materialize(model, ctx)
 
     def manager(self, model: nn.Module, path: pathlib.Path, **options: Any) -> Any:
-        config = self.checkpointer.CheckpointManager.Config(
-            enable=True, folder=f"{path}-steps", keep_latest_k=0, **options
-        )
-        unused = dict.fromkeys(("dataloader", "optimizers", "lr_schedulers", "sd_adapter"))
-        return config.build(model_parts=[model], states={}, **unused)
+        return self.release.manager([model], folder=f"{path}-steps", **options)
 
     def write(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
         dtype = str(next(model.parameters()).dtype).partition(".")[2]
@@ -101,6 +68,9 @@ class TitanStack:
 
 
 def torchtitan(*, tensor_parallel: int = 1, **parallelism: Any) -> Any:
-    """For a subject that returns a `ModelSpec`. Other keywords go to `ParallelismConfig`."""
+    """For a subject that returns a model's `Config`, or on release 0.3 a `ModelSpec`.
+
+    Other keywords go to `ParallelismConfig`.
+    """
     stack = TitanStack(tensor_parallel, parallelism)
     return stack_hooks(stack, builder=stack.builder)
