@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "properties/plan/steps.h"
+#include "properties/plan/training.h"
 #include "properties/property.h"
 
 namespace shardcheck {
@@ -29,6 +30,7 @@ Plan PlanLoad(const Setting& setting) {
   // load_state_dict(assign=True) keeps them on one device too.
   loaded.any_strides = kStridedValues.IsOn(setting.test_case) && !setting.subject.generated;
   plan.checks = {source, loaded};
+  AddIdleUpdate(setting, plan);
   return plan;
 }
 

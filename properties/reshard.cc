@@ -228,6 +228,7 @@ Plan PlanReshard(const Setting& setting) {
     plan.stages.insert(plan.stages.begin() + 1, {kSavingStage, from.world, saving});
   }
   plan.checks = ReshardChecks(setting, one_world ? kRanksStage : kSavingStage);
+  if (!kRestore.IsOn(test_case)) AddIdleUpdate(setting, plan);
   plan.keeps_files = true;
   if (from.shard == "dtensor_partial") plan.may_refuse = "save";
   return plan;

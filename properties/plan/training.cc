@@ -74,6 +74,15 @@ Steps NewOptimizerSteps(const Setting& setting, bool scheduler) {
 
 Step NextUpdateStep() { return {Op::kUpdate, {{"scale", 0.25}}}; }
 
+void AddIdleUpdate(const Setting& setting, Plan& plan) {
+  if (!setting.Uses("idle_update") || !setting.values || setting.test_case.route != kOwn) return;
+  constexpr const char* kUpdated = "model after an update at a learning rate of 0";
+  Append(plan.ranks(), {{Op::kUpdate, {{"idle", true}}}, ObserveStep(kUpdated, true)});
+  Check& check = plan.checks.emplace_back(Check::Of(kUpdated, "update"));
+  check.expected.report = kLoadedReport;
+  check.objects = check.control_has_it = false;
+}
+
 Json OptimizerFlags(const Case& test_case) {
   Json flags = Json::object();
   if (kFlatten.IsOn(test_case)) flags["flatten_optimizer_state_dict"] = true;

@@ -21,6 +21,9 @@ Steps TrainedOptimizerSteps(const Setting& setting);
 Steps NewOptimizerSteps(const Setting& setting, bool scheduler);
 // The update whose result shows whether a restore was complete.
 Step NextUpdateStep();
+// Follows the subject's own load with its own update, if it has one, and checks that the model is
+// still what one device loaded. An optimizer's stale copy of the weights would undo the load.
+void AddIdleUpdate(const Setting& setting, Plan& plan);
 
 // The StateDictOptions for an optimizer's save and load.
 Json OptimizerFlags(const Case& test_case);

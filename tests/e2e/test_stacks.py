@@ -5,7 +5,7 @@ import sys
 import pytest
 from driving import FIXTURES, ROOT
 
-STACKS = ["accelerate", "fabric", "peft", "deepspeed", "torchtitan", "xla"]
+STACKS = ["accelerate", "fabric", "peft", "deepspeed", "torchtitan", "torchtitan-0.4", "xla"]
 
 # For each planted fault: the property that meets it first, the finding's kind, and a key at fault.
 FAULTS = {
@@ -17,34 +17,42 @@ FAULTS = {
         "fsdp": ("load", "values", "blocks.1.up.weight"),
         "model_parallel": ("save", "values", "blocks.1.up.weight"),
     },
-    "peft": {"lora": ("save", "keys", "base_model.model.head.modules_to_save.default.weight")},
+    "peft": {
+        "lora": ("save", "keys", "base_model.model.head.modules_to_save.default.weight"),
+        "stale_adapter": ("load", "values", "base_model.model.blocks.0.up.lora_A.default.weight"),
+    },
     "deepspeed": {
         "zero3": ("load", "values", "embedding.weight"),
         "zero2": ("reshard", "values", "blocks.0.norm.running_mean"),
+        "stale_after_load": ("load", "values", "embedding.weight"),
+        "stale_after_read": ("reshard", "values", "embedding.weight"),
     },
     "torchtitan": {
         "in_place_only": ("load", "values", "layers.0.attention.qkv_linear.wqkv.weight")
     },
+    "torchtitan-0.4": {"doubled_norm": ("load", "values", "layers.0.ffn_norm.weight")},
     "xla": {"backwards": ("save", "values", "embedding.weight")},
 }
 
 
 def interpreter(stack):
-    python = ROOT / (".venv-xla" if stack == "xla" else ".venv-stacks") / "bin/python"
+    folder = {"xla": ".venv-xla", "torchtitan-0.4": ".venv-titan"}.get(stack, ".venv-stacks")
+    python = ROOT / folder / "bin/python"
     assert python.exists(), "run ci/stacks, which installs the stacks"
     return python
 
 
 @pytest.mark.parametrize("stack", STACKS)
 def test_an_example_agrees_with_one_device(driver, stack):
-    example = ROOT / f"examples/stacks/with_{stack}.py"
+    example = ROOT / f"examples/stacks/with_{stack.partition('-')[0]}.py"
     result = driver.run(
         "run", example, "--world", "2,3", "--cases", 3, "--python", interpreter(stack)
     )
     assert result.code == 0, result
     assert result.report["cases"]["split"] > 0, result
     for subject in {check["subject"] for check in result.report["checks"]}:
-        assert {"save", "reshard"} <= {check["property"] for check in result.checks(subject)}
+        second = "load" if subject == "lora_zero3" else "reshard"
+        assert {"save", second} <= {check["property"] for check in result.checks(subject)}
 
 
 @pytest.mark.parametrize("stack", STACKS)
@@ -52,11 +60,37 @@ def test_a_fault_planted_in_a_stack_is_caught(driver, stack):
     faults = FAULTS[stack]
     properties = ",".join(sorted({name for name, _, _ in faults.values()}))
     options = ["--property", properties, "--world", 2, "--cases", 3, "--python", interpreter(stack)]
-    result = driver.run("run", FIXTURES / f"stacks/{stack}_faults.py", *options)
+    result = driver.run("run", FIXTURES / f"stacks/{stack.partition('-')[0]}_faults.py", *options)
     assert result.code == 1, result
     for subject, (name, kind, key) in faults.items():
         findings = [found for found in result.findings(subject) if found["property"] == name]
         assert any(found["kind"] == kind and key in found["keys"] for found in findings), result
+
+
+def test_stale_masters_are_laid_to_the_update_and_the_repro_makes_it(driver):
+    python = interpreter("deepspeed")
+    target = f"{FIXTURES}/stacks/deepspeed_faults.py::stale_after_load"
+    result = driver.run("run", target, "--world", 2, "--cases", 1, "--python", python)
+    finding = result.finding("stale_after_load")
+    assert finding["step"] == "update" and "idle_update" in driver.script(finding), result
+    assert driver.repro(finding, python=python).returncode == 1
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_stack_loads_as_strictly_as_its_subject_says(driver, strict):
+    text = f"""
+    sys.path.insert(0, {str(ROOT / "examples/stacks")!r})
+    from shardcheck import stacks
+    from small_model import SIZES, SmallModel
+    zero2, fabric = (
+        sc.subject(SmallModel, params=SIZES, stack=stack, strict={strict})
+        for stack in (stacks.deepspeed_zero(stage=2), stacks.fabric_fsdp(checkpoint="full"))
+    )
+    """
+    options = ["--property", "refusal", "--world", 2, "--cases", 6]
+    subjects = driver.write("subjects.py", text)
+    result = driver.run("run", subjects, *options, "--python", interpreter("deepspeed"))
+    assert result.code == 0, result
 
 
 @pytest.mark.parametrize("shard", ["fsdp2", "fsdp1_orig_params", "ddp"])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -98,6 +100,7 @@ OPTIONAL_HOOKS = (
     "read",
     "read_plain",
     "outputs",
+    "idle_update",
 )
 
 
@@ -149,6 +152,7 @@ class Subject:
     # The properties that a stack can run. Unlike `properties`, it asks for none of them.
     supports: Sequence[str] | None = None
     writes: Sequence[str] | None = None
+    idle_update: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.build):
@@ -174,6 +178,15 @@ class Subject:
         return self.build(*args, **kwargs)
 
 
+def told_strictness(stack: Mapping[str, Any], strict: bool | None) -> dict[str, Any]:
+    """A stack's defaults, with `strict` given to each of its loads that takes it."""
+    told = dict(stack)
+    for name in ("load", "read", "read_plain") if strict is not None else ():
+        if callable(told.get(name)) and "strict" in inspect.signature(told[name]).parameters:
+            told[name] = functools.partial(told[name], strict=strict)
+    return told
+
+
 def subject(build: Callable[..., Any] | None = None, stack: Any = None, **arguments: Any) -> Any:
     """Marks a function that builds a plain model. The arguments are `Subject`'s fields.
 
@@ -181,7 +194,8 @@ def subject(build: Callable[..., Any] | None = None, stack: Any = None, **argume
     """
     if stack is not None and not isinstance(stack, Mapping):
         raise TypeError("stack takes what a recipe returns, as in stack=stacks.accelerate_fsdp()")
-    arguments = {**(stack or {}), **arguments}
+    strict = {**(stack or {}), **arguments}.get("strict")
+    arguments = {**told_strictness(stack or {}, strict), **arguments}
     wrap = arguments.pop("builder", lambda function: function)
     known = [field.name for field in dataclasses.fields(Subject)][1:]
     for name in arguments:

@@ -63,6 +63,15 @@ def step_update(run: Run, scale: float, unused: str = "", keep_gradients: bool =
         run.model.zero_grad()
 
 
+def step_next_update(run: Run, idle: bool = False, **arguments: Any) -> None:
+    """An `idle` update is the subject's own, and is meant to change nothing."""
+    if idle:
+        assert run.subject.idle_update is not None
+        run.subject.idle_update(run.model, run.ctx)
+    else:
+        step_update(run, **arguments)
+
+
 @torch.no_grad()
 def step_moments(run: Run) -> None:
     """Writes a multiple of each parameter into its state. Squares stay positive."""

@@ -96,5 +96,5 @@ def read_whole(path: pathlib.Path) -> Any:
 def stack_hooks(stack: object, **defaults: Any) -> dict[str, Any]:
     """The methods of `stack` that are named as arguments of `subject`, and further arguments."""
     names = ["shard", "load", "save", "write", "read", "read_plain"]
-    names += ["save_optimizer", "load_optimizer"]
+    names += ["save_optimizer", "load_optimizer", "idle_update"]
     return {**{name: getattr(stack, name) for name in names if hasattr(stack, name)}, **defaults}

@@ -81,10 +81,12 @@ class FabricStack:
     def write(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
         self.fabric.save(path, {self.key: model})
 
-    def read(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
-        self.fabric.load(path, {self.key: model})
+    def read(self, model: nn.Module, path: pathlib.Path, ctx: Context, strict: bool = True) -> None:
+        self.fabric.load(path, {self.key: model}, strict=strict)
 
-    def read_plain(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
+    def read_plain(
+        self, model: nn.Module, path: pathlib.Path, ctx: Context, strict: bool = True
+    ) -> None:
         """The strategies load only into a model that is set up, so a plain Fabric does this."""
         if path.is_dir():
             # What `fabric consolidate` does.
@@ -92,10 +94,12 @@ class FabricStack:
             path = path.with_name(f"{path.name}-consolidated-{ctx.rank}")
             torch.save(content, path)
         strategy = self.lightning.strategies.SingleDeviceStrategy("cpu")
-        strategy.load_checkpoint(path, {self.key: model})
+        strategy.load_checkpoint(path, {self.key: model}, strict=strict)
 
-    def load(self, model: nn.Module, state: dict[str, Any], ctx: Context) -> None:
-        self.read(model, self.as_checkpoint({self.key: state}, ctx), ctx)
+    def load(
+        self, model: nn.Module, state: dict[str, Any], ctx: Context, strict: bool = True
+    ) -> None:
+        self.read(model, self.as_checkpoint({self.key: state}, ctx), ctx, strict)
 
     def save(self, model: nn.Module, ctx: Context) -> Any:
         return self.as_content({self.key: model}, ctx)[self.key]

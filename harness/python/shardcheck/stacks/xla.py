@@ -72,8 +72,8 @@ class XlaStack:
     def write(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
         self.fabric.save(path, {self.key: model})
 
-    def read(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
-        self.fabric.load(path, {self.key: model})
+    def read(self, model: nn.Module, path: pathlib.Path, ctx: Context, strict: bool = True) -> None:
+        self.fabric.load(path, {self.key: model}, strict=strict)
 
     def whole_state(self, path: pathlib.Path) -> Any:
         if path.is_file():
@@ -83,12 +83,14 @@ class XlaStack:
         )
         return state
 
-    def read_plain(self, model: nn.Module, path: pathlib.Path, ctx: Context) -> None:
+    def read_plain(
+        self, model: nn.Module, path: pathlib.Path, ctx: Context, strict: bool = True
+    ) -> None:
         if path.is_dir():
-            model.load_state_dict(self.whole_state(path))
+            model.load_state_dict(self.whole_state(path), strict=strict)
         else:
             strategy = self.lightning.strategies.XLAFSDPStrategy(state_dict_type="full")
-            strategy.load_checkpoint(path, {self.key: model})
+            strategy.load_checkpoint(path, {self.key: model}, strict=strict)
 
     def save(self, model: nn.Module, ctx: Context) -> Any:
         path = unused_path(ctx, "save")
