@@ -19,10 +19,11 @@ from ..hf.published import PublishedModel, published_state, write_weights
 from ..stacks.base import import_stack
 from ..stacks.titan_releases import TitanRelease
 
-WIDTH = 24
+WIDTH = 32
 HEADS = 4
-# With fewer than six, the rotary permutation would be its own inverse.
-HEAD_WIDTH = 6
+# The rotary permutation of so many is not its own inverse. Like those of released models, a
+# head's pairs divide among two or four ranks.
+HEAD_WIDTH = 8
 TOKENS = 9
 EXPERTS_PER_TOKEN = 2
 

@@ -85,7 +85,7 @@ class Qwen35(TitanFamily):
             "linear_num_value_heads": HEADS,
             "linear_key_head_dim": PLAIN_HEAD_WIDTH,
             "linear_value_head_dim": VALUE_HEAD_WIDTH,
-            "rope_parameters": {**rope, "mrope_section": [1, 1, 1]},
+            "rope_parameters": {**rope, "mrope_section": [2, 1, 1]},
         }
 
     def source_config(self, sizes: TitanSizes) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Qwen35(TitanFamily):
             **decoder_layers(sizes),
             "head_dim": 2 * HEAD_WIDTH,
             "rotary_dim": HEAD_WIDTH,
-            "rope": short_rope(HEAD_WIDTH, mrope_section=[1, 1, 1]),
+            "rope": short_rope(HEAD_WIDTH, mrope_section=[2, 1, 1]),
             "full_attention_interval": 2,
             "n_key_heads": 2,
             "n_value_heads": HEADS,
@@ -294,7 +294,7 @@ class Flux(TitanFamily):
     package, flavor = "flux", "flux-debug"
     library, model_class = "diffusers", "FluxTransformer2DModel"
     options: dict[str, Any] = {}  # noqa: RUF012
-    channels, text_width, pooled_width, axes = 8, 10, 14, (2, 2, 2)
+    channels, text_width, pooled_width, axes = 8, 10, 14, (2, 2, 4)
 
     @property
     def layouts(self) -> Sequence[str]:

@@ -19,7 +19,7 @@ from .titan_family import (
 WINDOW = 4
 KV_RANK = 14
 PLAIN_HEAD_WIDTH = 4
-VALUE_HEAD_WIDTH = 8
+VALUE_HEAD_WIDTH = 6
 
 
 def decoder_config(sizes: TitanSizes) -> dict[str, Any]:
@@ -203,7 +203,7 @@ class DeepSeekV4(TitanFamily):
             "q_lora_rank": 10,
             "o_lora_rank": KV_RANK,
             "index_n_heads": 2,
-            "index_head_dim": 8,
+            "index_head_dim": 16,
             "index_topk": 4,
         }
 
