@@ -80,6 +80,12 @@ def test_transformers_own_code_runs_under_each_plan_and_loses_a_pipelines_stages
     assert found == [("mixtral_from_pretrained_pp", "save", "key_missing")], result
 
 
+def test_a_sharded_save_may_write_a_tied_head_beside_its_embedding(driver):
+    folder = write_model(driver, model_type="llama", tie_word_embeddings=True)
+    result = driver.run("run", f"{folder}::model_from_pretrained_fsdp", "--cases", 1, *HF)
+    assert result.code == 0, result
+
+
 @pytest.mark.parametrize(
     ("fault", "name", "code"),
     [

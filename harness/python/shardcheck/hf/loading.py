@@ -27,6 +27,7 @@ from .published import (
     PublishedModel,
     from_folder,
     published_state,
+    published_ties,
     read_weights,
     write_weights,
 )
@@ -90,6 +91,8 @@ class Loader:
     architecture: Architecture
     shrunk: Shrunk
     plan: ParallelPlan
+    # No published checkpoint has these keys, but a save may write them beside their twins.
+    ties: Mapping[str, str]
 
     def into(self, ctx: Context, **params: Any) -> nn.Module:
         """from_pretrained builds the model itself, so this only brings it the case's settings."""
@@ -104,7 +107,7 @@ class Loader:
         order = getattr(model, "shardcheck_order", [model])[0]
         folder = ctx.dir / f"published-{id(model)}-{ctx.rank}"
         folder.mkdir(exist_ok=True)
-        write_weights(state, folder)
+        write_weights({key: state[key] for key in state if key not in self.ties}, folder)
         options: dict[str, Any] = {"output_loading_info": True}
         if order.settings:
             config_class = importlib.import_module("transformers").DistributedConfig
@@ -136,7 +139,17 @@ class Loader:
         return {only: outputs[only]} if only in outputs else outputs
 
 
-def source_builder(architecture: Architecture, shrunk: Shrunk) -> Any:
+def ties_of(architecture: Architecture, shrunk: Shrunk) -> dict[str, str]:
+    whole = architecture.whole
+    if len(list(whole.parameters())) == len(list(whole.named_parameters(remove_duplicate=False))):
+        return {}
+    # The way back reports a save that fails.
+    with contextlib.suppress(Exception):
+        return published_ties(architecture.build(shrunk.config))
+    return {}
+
+
+def source_builder(architecture: Architecture, shrunk: Shrunk, ties: Mapping[str, str]) -> Any:
     @functools.lru_cache(8)
     def saved(*sizes: tuple[str, int]) -> tuple[Any, dict[str, torch.Tensor]]:
         with torch.device("cpu"), torch.random.fork_rng([]):
@@ -151,7 +164,8 @@ def source_builder(architecture: Architecture, shrunk: Shrunk) -> Any:
 
     def build(**params: Any) -> nn.Module:
         model, state = saved(*((name, params[name]) for name in shrunk.drawn))
-        return PublishedModel(model, {key: tensor.clone() for key, tensor in state.items()})
+        state = {key: tensor.clone() for key, tensor in state.items()}
+        return PublishedModel(model, {**state, **{alias: state[ties[alias]] for alias in ties}})
 
     return build
 
@@ -162,7 +176,8 @@ def unsaved_keys(whole: Any) -> list[str]:
 
 def loading_subjects(title: str, architecture: Architecture, shrunk: Shrunk) -> dict[str, Subject]:
     """A mapping for each plan, named `title`_from_pretrained and the plan's suffix."""
-    build = source_builder(architecture, shrunk)
+    ties = ties_of(architecture, shrunk)
+    build = source_builder(architecture, shrunk, ties)
     version = importlib.import_module("transformers").__version__
     unchecked = "" if shrunk.inputs else f"; output is not checked: {shrunk.obstacle}"
     kinds = declared_plans(architecture.whole)
@@ -171,7 +186,7 @@ def loading_subjects(title: str, architecture: Architecture, shrunk: Shrunk) -> 
         kinds = []
     subjects: dict[str, Subject] = {}
     for suffix, plan in parallel_plans(kinds, shrunk.config).items():
-        loader = Loader(architecture, shrunk, plan)
+        loader = Loader(architecture, shrunk, plan, ties)
         params: dict[str, Any] = {name: ints(*DRAWN_SIZES[name][1]) for name in shrunk.drawn}
         if plan.besides:
             params["beside"] = choice(*plan.besides)

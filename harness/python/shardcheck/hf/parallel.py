@@ -50,7 +50,7 @@ def untie(model: nn.Module) -> None:
     for module in model.modules():
         for name, parameter in module._parameters.items():
             if parameter is not None and id(parameter) in seen:
-                module._parameters[name] = nn.Parameter(parameter.detach(), parameter.requires_grad)
+                module._parameters[name] = nn.Parameter(parameter.clone(), parameter.requires_grad)
             seen.add(id(parameter))
 
 

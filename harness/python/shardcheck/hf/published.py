@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from .parallel import untie
+
 
 def read_weights(folder: pathlib.Path) -> dict[str, torch.Tensor]:
     load_file = importlib.import_module("safetensors.torch").load_file
@@ -46,11 +48,31 @@ def published_state(model: Any) -> dict[str, torch.Tensor]:
         vars(model.config).update(settings)
 
 
+@torch.no_grad()
+def published_ties(model: Any) -> dict[str, str]:
+    """The keys that a save leaves out for a tie, each with the key that it keeps. Spoils `model`."""
+    for number, parameter in enumerate(model.parameters()):
+        parameter.fill_(number)
+    kept = published_state(model)
+    untie(model)
+    return {
+        alias: key
+        for alias, tensor in published_state(model).items()
+        if alias not in kept
+        for key in kept
+        if torch.equal(kept[key], tensor)
+    }
+
+
 class PublishedModel(nn.Module):
-    """A mapping's source. It only holds `state`, which is a checkpoint of `model`."""
+    """A mapping's source. It only holds `state`, which is a checkpoint of `model`.
+
+    Keys with one tensor are tied.
+    """
 
     def __init__(self, model: Any, state: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
+        made: dict[int, nn.Parameter] = {}
         self.model_class, self.config = type(model), model.config
         # Keys are renamed, but their last words stay.
         buffers, parameters = (
@@ -66,7 +88,7 @@ class PublishedModel(nn.Module):
             if name in buffers - parameters or not tensor.is_floating_point():
                 holder._buffers[name] = tensor
             else:
-                holder._parameters[name] = nn.Parameter(tensor)
+                holder._parameters[name] = made.setdefault(id(tensor), nn.Parameter(tensor))
 
     def model(self) -> Any:
         """The transformers model with these values, in eval mode.
