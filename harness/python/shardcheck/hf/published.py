@@ -50,7 +50,7 @@ def published_state(model: Any) -> dict[str, torch.Tensor]:
 
 @torch.no_grad()
 def published_ties(model: Any) -> dict[str, str]:
-    """The keys that a save leaves out for a tie, each with the key that it keeps. Spoils `model`."""
+    """The keys that a save leaves out for a tie, each with the one it keeps. Spoils `model`."""
     for number, parameter in enumerate(model.parameters()):
         parameter.fill_(number)
     kept = published_state(model)
