@@ -63,6 +63,7 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"irregular_ranks", Kind::kLayout, "the map is irregular"},
     {"unequal_copies", Kind::kLayout, "the map is irregular"},
     {"bias_apart", Kind::kLayout, "the map is irregular"},
+    {"not_as_declared", Kind::kLayout, "a part is not where it is declared to be"},
     {"map_changed", Kind::kLayout, "the map has changed"},
 });
 static_assert(kCodeTable.size() == static_cast<size_t>(Code::kMapChanged) + 1);

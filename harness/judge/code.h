@@ -82,6 +82,7 @@ enum class Code : uint8_t {
   kIrregularRanks,
   kUnequalCopies,
   kBiasApart,
+  kNotAsDeclared,
   kMapChanged,
 };
 

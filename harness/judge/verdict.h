@@ -145,6 +145,18 @@ struct Landing {
   double shift = 0;
 };
 
+// A destination's claim that a box of one of its tensors is a box of one of the checkpoint's.
+struct DeclaredPart {
+  // Who claims it, in the user's words.
+  std::string by;
+  std::string key;
+  Shape start;
+  Shape shape;
+  std::string source;
+  // Where the box begins in the source, which may have more dimensions in front.
+  Shape offsets;
+};
+
 // A fault in a traced map.
 struct MapFault {
   // The boxes at fault. Where a map has changed, the rules that are gone.
@@ -157,6 +169,9 @@ struct MapFault {
   // of the value, and by steps of the rank's scale.
   std::pair<int, int> powers = {1, 1};
   std::pair<double, double> slack;
+  // The claim that the first landing belies. A second landing is what it claims for that element,
+  // if the checkpoint has such an element.
+  std::optional<DeclaredPart> declared;
 };
 
 using Detail = std::variant<WrongKeys, WrongTie, WrongHolding, WrongValues, BadShards, Changed,

@@ -40,6 +40,18 @@ std::string DescribeWrongScale(const MapFault& fault) {
                                               " it stands for another value");
 }
 
+std::string DescribeBeliedClaim(const MapFault& fault) {
+  SHARDCHECK_ASSERT(fault.declared.has_value());
+  const DeclaredPart& part = *fault.declared;
+  const std::string claimed =
+      fault.landings.size() > 1
+          ? DescribePlace(fault.landings[1].source)
+          : fmt::format("an element that the checkpoint lacks ('{}', from offsets {})", part.source,
+                        Describe(part.offsets));
+  return fmt::format("{},\nbut {} declares {}", DescribeLandings({.landings = {fault.landings[0]}}),
+                     part.by, claimed);
+}
+
 Line DescribeMapFault(Code code, const MapFault& fault) {
   const auto parts = [&](std::string_view suffix) {
     return FirstFew(fault.parts, kKeysDetailedMax, suffix);
@@ -72,6 +84,8 @@ Line DescribeMapFault(Code code, const MapFault& fault) {
     case Code::kBiasApart:
       return {"irregular",
               "a bias does not follow the rows of its weight:\n" + DescribeLandings(fault)};
+    case Code::kNotAsDeclared:
+      return {"declared", DescribeBeliedClaim(fault)};
     default:
       SHARDCHECK_ASSERT(code == Code::kMapChanged);
       return {"recorded",
@@ -89,7 +103,7 @@ Explanation ExplainMap(const Finding& finding) {
   Names sentences;
   for (const Line& line : explained.lines) sentences.push_back(line.label + ": " + line.text);
   explained.message = Join(sentences, "\n");
-  if (finding.kind() == Kind::kLayout && finding.code != Code::kMapChanged &&
+  if (finding.kind() == Kind::kLayout && finding.code != Code::kMapChanged && !fault.declared &&
       finding.step == "load")
     explained.lines.push_back(
         {"if meant", "outputs= that depend on these tensors, and agree, make this a note"});

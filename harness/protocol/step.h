@@ -60,6 +60,7 @@ enum class Op : uint8_t {
   kPrepareMend,
   kLoadDestination,
   kObserveDestination,
+  kDeclaredParts,
   kSaveDestination,
   kDestinationOutputs,
   kCall,

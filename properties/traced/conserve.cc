@@ -6,6 +6,7 @@
 #include "harness/judge/endings.h"
 #include "harness/judge/maps/changes.h"
 #include "harness/judge/maps/conservation.h"
+#include "harness/judge/maps/declared.h"
 #include "harness/judge/maps/regularity.h"
 #include "harness/judge/maps/scales.h"
 #include "harness/judge/maps/way_back.h"
@@ -19,6 +20,7 @@ namespace shardcheck {
 namespace {
 
 constexpr const char* kReloadedReport = "reloaded";
+constexpr const char* kDeclaredReport = "declared";
 
 // The first pass again, with its keys reversed or shuffled.
 Step ReorderedPassStep(const Case& test_case) {
@@ -54,8 +56,10 @@ class ConservationCheck {
   Attempt Run() {
     Probing probing = probing_;
     if (lab_.recorded == nullptr) {
+      if (lab_.subject.Has("declares"))
+        probing.after_first.push_back(ReportStep(Op::kDeclaredParts, kDeclaredReport));
       if (lab_.subject.Saves(kOwn))
-        probing.after_first = {ReportStep(Op::kSaveDestination, kSavedReport)};
+        probing.after_first.push_back(ReportStep(Op::kSaveDestination, kSavedReport));
       probing.after_last = {ReorderedPassStep(case_), LoadDestinationStep(1, true),
                             ObserveDestinationStep(kReloadedReport)};
     }
@@ -83,11 +87,13 @@ class ConservationCheck {
     std::set<std::string> notes;
     const std::vector<std::function<Verdict()>> judges = {
         [&] { return JudgeConservation(map(), MakeAllowances()); },
+        [&] { return JudgeDeclarations(); },
         [&] {
           const std::optional<Finding> finding = FindIrregularity(map());
           return UnlessOutputsAgree(finding ? Verdict::Of(*finding) : Verdict());
         },
-        [&] { return UnlessOutputsAgree(JudgeScales(map())); }, [&] { return reload; },
+        [&] { return UnlessOutputsAgree(JudgeScales(map())); },
+        [&] { return reload; },
         [&] { return JudgeSave(); }};
     Verdict verdict;
     for (size_t i = 0; i < judges.size() && verdict.agrees(); ++i) {
@@ -158,6 +164,14 @@ class ConservationCheck {
       }
     }
     return Verdict::Of(*stale);
+  }
+
+  Verdict JudgeDeclarations() const {
+    if (!lab_.subject.Has("declares")) return {};
+    std::vector<std::vector<DeclaredPart>> parts;
+    for (const Report& report : ReportsOf(probed_.evidence, kDeclaredReport))
+      parts.push_back(DecodeDeclaredParts(report));
+    return JudgeDeclaredParts(map(), parts);
   }
 
   Verdict JudgeSave() const {

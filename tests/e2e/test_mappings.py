@@ -92,6 +92,20 @@ MAPPINGS = """
         lambda s: {}, outputs=run, into_outputs=lambda model, ctx, n: run(model, ctx, n, 1)
     )
     constant_outputs = converting(lambda s: {}, outputs=lambda model, ctx, n: torch.ones(1))
+
+    def declaring(part):
+        def load(model, state, ctx):
+            model.load_state_dict({"weight": state["weight"].chunk(2)[ctx.rank]})
+
+        def declares(model, ctx):
+            yield {"key": "weight", "source": "weight", **part(ctx.rank)}
+
+        into = lambda ctx: dense(1).to(ctx.dtype)
+        return sc.mapping(lambda: dense(2), into=into, load=load, declares=declares)
+
+    declared_well = declaring(lambda r: {"offsets": (2 * r, 0)})
+    declared_backwards = declaring(lambda r: {"offsets": (2 - 2 * r, 0), "by": "its plan"})
+    declared_outside = declaring(lambda r: {"offsets": (0, 0), "shape": (3, 4)})
 """
 
 SUBJECTS = """
@@ -206,11 +220,23 @@ def run(module_driver):
         "dequantized",
         "greatest_scale",
         "mapped_file",
+        "declared_well",
     ],
 )
 def test_an_unusual_load_is_conserved_and_not_called_correct(run, name):
     result = run(name)
     assert result.code == 0 and "conserved, which is less than correct" in result.out
+
+
+def test_a_declared_part_is_held_to_the_map(run, module_driver):
+    finding = run("declared_backwards").finding("declared_backwards")
+    assert finding["code"] == "not_as_declared" and finding["ranks"] == [0]
+    assert "holds weight[0, 0],\nbut its plan declares weight[2, 0]" in finding["message"]
+    assert module_driver.repro(finding).returncode == 1
+    file = module_driver.folder / "all.py"
+    mended = file.with_name("mended.py")
+    mended.write_text(file.read_text().replace("(2 - 2 * r, 0)", "(2 * r, 0)"))
+    assert module_driver.repro(finding, mended).returncode == 0
 
 
 def test_outputs_outrank_regularity(run):
@@ -225,6 +251,7 @@ def test_outputs_outrank_regularity(run):
         ("shuffled", "no fixed map"),
         ("noisy", "no fixed map"),
         ("misspelled", "'3.*' in drops matches no key"),
+        ("declared_outside", "are no box in its shape, [2, 4]"),
         ("no_destination", "the destination has no tensors"),
         ("other_shape", "has shape [1, 2] on rank 0, but [3, 2] from the source"),
     ],

@@ -212,6 +212,7 @@ class MappingSubject(Subject):
 
     into: Callable[..., Any] | None = None
     into_outputs: Callable[..., Any] | None = None
+    declares: Callable[..., Any] | None = None
     drops: Sequence[str] = ()
     keeps: Sequence[str] = ()
 
@@ -219,7 +220,7 @@ class MappingSubject(Subject):
         super().__post_init__()
         if not callable(self.load):
             raise TypeError("mapping() needs load=, a function of (model, state, ctx)")
-        for hook in ("into", "into_outputs", "save"):
+        for hook in ("into", "into_outputs", "declares", "save"):
             if getattr(self, hook) is not None and not callable(getattr(self, hook)):
                 raise TypeError(f"{hook} must be a function")
         if self.into_outputs is not None and self.outputs is None:
@@ -231,7 +232,7 @@ class MappingSubject(Subject):
 
 
 MAPPING_ARGUMENTS = (
-    *("into", "load", "save", "outputs", "into_outputs", "drops", "keeps"),
+    *("into", "load", "save", "outputs", "into_outputs", "declares", "drops", "keeps"),
     *("params", "dtype", "where", "tolerances", "properties", "about"),
 )
 

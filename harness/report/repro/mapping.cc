@@ -106,7 +106,7 @@ class MappingScript {
     const bool again = LoadsAgain(at + 1);
     if (again) Reorder();
     const std::string label =
-        Contains({"into", "save", "outputs"}, finding_.step) ? finding_.step : "load";
+        Contains({"into", "declares", "save", "outputs"}, finding_.step) ? finding_.step : "load";
     blanks_.blocks["step"] = Expand("mapped:" + label, blanks_);
     blanks_.Set("hangs", finding_.kind() == Kind::kHang);
     Lines lines = StepsBefore(label, again);
@@ -197,6 +197,18 @@ class MappingScript {
     return Expand(lines.empty() ? "mapped:tensor_added" : "mapped:irregular", blanks_);
   }
 
+  Lines BeliedClaim(const MapFault& fault, const DeclaredPart& part) {
+    const bool holds_another = !fault.landings[0].source.key.empty();
+    blanks_.Set("holds_another", holds_another);
+    blanks_.Set("holds_none", !holds_another && fault.landings.size() > 1);
+    const ElementOf& source = fault.landings[holds_another ? 0 : fault.landings.size() - 1].source;
+    blanks_.values["source_key"] = Dump(source.key);
+    blanks_.values["index"] = std::to_string(source.position);
+    blanks_.values["part"] = PythonLiteral(Json::array({part.key, part.source, part.offsets}));
+    blanks_.blocks["steps"] = StepsThrough("declares", false);
+    return Expand("mapped:not_as_declared", blanks_);
+  }
+
   Lines Body(const MapFault& fault) {
     const Landing& first = fault.landings.at(0);
     const MappedTensor* tensor = scene_.attempt.map->Find(first.rank, first.held.key);
@@ -211,6 +223,7 @@ class MappingScript {
     blanks_.Set("poisons", code == Code::kUnwritten && tensor->Count(Fate::kUnwritten) > 0);
     blanks_.Set("zeros", code == Code::kUnwritten && tensor->Count(Fate::kZero) == tensor->size());
     if (code == Code::kWrongScale) return WrongScale(fault);
+    if (fault.declared) return BeliedClaim(fault, *fault.declared);
     if (code == Code::kStaleAfterReload || code == Code::kDependsOnKeyOrder) {
       if (code == Code::kDependsOnKeyOrder) Reorder();
       blanks_.blocks["steps"] = StepsThrough("load", code == Code::kStaleAfterReload);

@@ -153,4 +153,5 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
     }
     if isinstance(subject, MappingSubject):
         description.update(is_mapping=True, drops=list(subject.drops), keeps=list(subject.keeps))
+        description["hooks"] += ["declares"] if subject.declares is not None else []
     return description

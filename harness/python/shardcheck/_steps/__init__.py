@@ -20,6 +20,7 @@ from .building import (
 )
 from .large import step_weights
 from .mapping import (
+    step_declared_parts,
     step_destination_outputs,
     step_into,
     step_load_destination,
@@ -117,6 +118,7 @@ STEPS: dict[str, Callable[..., None]] = {
     "prepare:mend": step_mend,
     "load:destination": step_load_destination,
     "observe:destination": step_observe_destination,
+    "declares": step_declared_parts,
     "save:destination": step_save_destination,
     "outputs:destination": step_destination_outputs,
 }

@@ -103,6 +103,25 @@ def step_observe_destination(run: Run, name: str, values: bool) -> None:
     run.report(Report(name, destination_holdings(run), values, {"replaced": run.replaced}))
 
 
+def describe_part(part: Any) -> dict[str, Any]:
+    texts, numbers = ("key", "source", "by"), ("offsets", "start", "shape")
+    if not isinstance(part, Mapping) or not {"key", "source", "offsets"} <= set(part):
+        raise TypeError(f"declares must give dicts with key, source and offsets, not {part!r}")
+    for name in part.keys() - {*texts, *numbers}:
+        raise TypeError(f"a declared part has no '{name}'; it takes {', '.join(texts + numbers)}")
+    return {
+        name: str(value) if name in texts else [int(number) for number in value]
+        for name, value in part.items()
+    }
+
+
+def step_declared_parts(run: Run, name: str) -> None:
+    declares = mapping_of(run).declares
+    assert declares is not None
+    parts = [describe_part(part) for part in declares(run.destination, run.ctx)]
+    run.report(Report(name, facts={"parts": parts}))
+
+
 def step_save_destination(run: Run, name: str) -> None:
     state = run.subject.save(run.destination, run.ctx)
     if run.ctx.rank == 0:
