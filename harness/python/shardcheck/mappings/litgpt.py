@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import json
 import pathlib
-import tempfile
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +16,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ..api import Context, MappingSubject, choice, ints
-from ..hf.published import as_published, write_weights
+from ..hf.published import as_published
 from ..stacks.base import check_option, import_stack
 from .litgpt_families import CONTEXT, FAMILIES, Family, SmallModel
 
@@ -55,13 +54,7 @@ def litgpt_logits(model: Any, ctx: Context, vocab: int, **_: Any) -> torch.Tenso
 
 
 def transformers_logits(source: Any, ctx: Context, vocab: int, **_: Any) -> torch.Tensor:
-    # The releases of transformers that litgpt allows need a config.json beside the weights.
-    with tempfile.TemporaryDirectory() as folder:
-        source.config.save_pretrained(folder)
-        write_weights(source.state_dict(), pathlib.Path(folder))
-        model = source.model_class.from_pretrained(folder, attn_implementation="eager")
-    model.to(ctx.device, ctx.dtype)
-    logits: torch.Tensor = model(input_ids=tokens(vocab, ctx), use_cache=False).logits
+    logits: torch.Tensor = source.model()(input_ids=tokens(vocab, ctx), use_cache=False).logits
     return logits
 
 
@@ -134,7 +127,7 @@ class Converters:
 
 
 def litgpt_converter(family: str, name: str | None = None, **published: Any) -> MappingSubject:
-    """`name` is another of litgpt's models of the family, and `published` its config.json's values."""
+    """`name` is another of litgpt's models of the family; `published` is from its config.json."""
     import_stack("transformers", "litgpt")
     import_litgpt("scripts.convert_lit_checkpoint")
     chosen = named_family(family, name, published)
