@@ -191,7 +191,7 @@ def megatron_gpt(
         spaces[side] = choice(*names)
     spaces.update(
         layers=ints(1, 5),
-        heads=choice(4, 12),
+        heads=choice(12, 24),
         kv=choice(4, 1, 2, 6, 12),
         vocab=ints(5, 20),
         experts=choice(0, 4, 12),
