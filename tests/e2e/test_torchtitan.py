@@ -43,9 +43,9 @@ def test_faults_planted_in_torchtitan_are_caught(driver):
 
 
 @pytest.mark.parametrize(("release", "code"), [("0.3", 1), ("0.4", 0)])
-@pytest.mark.parametrize("family", ["llama3", "gpt_oss"])
+@pytest.mark.parametrize("family", ["llama3", "gpt_oss", "qwen3_5_moe"])
 def test_a_release_with_a_bug_fails_and_the_next_passes(driver, family, release, code):
-    fused = ", fused=False" if release == "0.3" else ""
+    fused = ", fused=False" if (release, family) == ("0.3", "llama3") else ""
     subjects = one_line(driver, f"{family!r}, layout='fsdp', kv=1, hidden=12{fused}")
     result = run(driver, subjects, release, "--world", 4, "--cases", 1, "--property", "mapping")
     assert result.code == code, result

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..hf.published import PublishedModel
+from ..stacks.titan_releases import TitanRelease, TitanReleaseWithSpecs
 from .titan_family import (
     EXPERTS_PER_TOKEN,
     HEAD_WIDTH,
@@ -74,6 +75,11 @@ class Qwen35(TitanFamily):
     package, flavor, model_class = "qwen3_5", "9B", "Qwen3_5ForConditionalGeneration"
     drawn = ("kv", "tied")
     forward = TEXT_ONLY
+
+    def __init__(self, release: TitanRelease) -> None:
+        super().__init__(release)
+        if isinstance(release, TitanReleaseWithSpecs):
+            self.runs, self.forward = False, "no forward pass runs, since its kernels need a GPU"
 
     def text_config(self, sizes: TitanSizes) -> dict[str, Any]:
         rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.5}
