@@ -32,6 +32,7 @@ shardcheck_library(trace harness/trace shardcheck_protocol)
 shardcheck_library(judge harness/judge shardcheck_protocol)
 shardcheck_library(map_judge harness/judge/maps shardcheck_judge shardcheck_trace)
 shardcheck_library(checkpoints harness/checkpoint/tools shardcheck_formats shardcheck_judge ZLIB::ZLIB)
+shardcheck_library(rearranged harness/checkpoint/rearranged shardcheck_checkpoints shardcheck_trace)
 shardcheck_library(goldens harness/checkpoint/goldens shardcheck_trace shardcheck_formats OpenSSL::Crypto)
 shardcheck_library(plan properties/plan shardcheck_judge shardcheck_trace shardcheck_formats)
 shardcheck_library(traced properties/traced shardcheck_plan shardcheck_map_judge)
@@ -45,7 +46,7 @@ shardcheck_library(render harness/report/render shardcheck_report)
 shardcheck_library(cluster harness/ranks/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/run/bisect shardcheck_ranks)
 shardcheck_library(run harness/run shardcheck_render shardcheck_cluster shardcheck_bisect
-                   shardcheck_hunt)
+                   shardcheck_hunt shardcheck_rearranged)
 shardcheck_library(cli harness/cli shardcheck_run CLI11::CLI11)
 
 # Highway includes this file again for each instruction set. Its kernels must round as the scalar
@@ -53,6 +54,9 @@ shardcheck_library(cli harness/cli shardcheck_run CLI11::CLI11)
 set_source_files_properties(harness/core/compare/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(shardcheck_compare PRIVATE -ffp-contract=off)
 set_target_properties(shardcheck_compare PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+# These kernels rely on the vectoriser, which -O2 hardly uses.
+set_source_files_properties(harness/checkpoint/rearranged/kernels.cc PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O3)
 
 file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
      harness/python/shardcheck/*.py harness/report/repro/*.py.in harness/run/starter/*.py

@@ -1,6 +1,7 @@
 """Times `diff` and `consolidate` on 1 GiB of cached bf16, against only moving the bytes.
 
-Usage: diff_speed.py [--build DIR] [--scratch DIR]. It needs 6 GiB of disk, and exits 1 on a miss.
+Usage: diff_speed.py [--build DIR] [--scratch DIR] [--only NAME]. It needs 6 GiB of disk, and exits
+1 on a miss.
 """
 
 from __future__ import annotations
@@ -112,6 +113,35 @@ def measure_diff(build: Path, folder: Path) -> bool:
     return met
 
 
+def rotary(weight: torch.Tensor) -> torch.Tensor:
+    return weight.view(SIDE // 128, 2, 64, SIDE).transpose(1, 2).reshape(SIDE, SIDE)
+
+
+def measure_rearranged(build: Path, folder: Path) -> bool:
+    base, other = folder / "base.safetensors", folder / "rearranged.safetensors"
+    floor = command([build / "read_and_memcmp", base, folder / "equal.safetensors"])
+    weights = list(load_file(base).values())
+    # The tensors of the other side, and the exit code.
+    cases: dict[str, tuple[Callable[[], list[torch.Tensor]], int]] = {
+        "renamed": (lambda: weights, 0),
+        "fused in fours": (lambda: [torch.cat(weights[i : i + 4]) for i in range(0, KEYS, 4)], 0),
+        "permuted by heads": (lambda: [rotary(weight) for weight in weights], 0),
+        "one not permuted": (lambda: [weights[0], *map(rotary, weights[1:])], 1),
+        "transposed": (lambda: [weight.T.contiguous() for weight in weights], 0),
+    }
+    met = True
+    for name, (convert, code) in cases.items():
+        save_file({f"blocks.{i}.w": value for i, value in enumerate(convert())}, other)
+        os.sync()
+        diff = command([build / "shardcheck", "diff", base, other, "--rearranged"], code)
+        turns = [(seconds_of(diff), seconds_of(floor)) for _ in range(RUNS + 1)][1:]
+        ours, theirs = (statistics.median(times) for times in zip(*turns))
+        print(f"{name:24} {ours:7.3f}s {theirs:7.3f}s {ours / theirs:6.2f}", flush=True)
+        met &= ours <= 4 * theirs
+        other.unlink()
+    return met
+
+
 def measure_consolidate(build: Path, folder: Path) -> bool:
     def seconds_to_write(words: list[str | Path], out: Path) -> float:
         seconds = seconds_of(command([*words, out]))
@@ -137,13 +167,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path(__file__).parents[1] / "build")
     parser.add_argument("--scratch", type=Path)
+    measures = {
+        "diff": measure_diff,
+        "rearranged": measure_rearranged,
+        "consolidate": measure_consolidate,
+    }
+    parser.add_argument("--only", choices=measures)
     arguments = parser.parse_args()
     threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
         make_files(Path(folder).resolve())
         torch.set_num_threads(threads)
         build = arguments.build.resolve()
-        met = [measure(build, Path(folder)) for measure in (measure_diff, measure_consolidate)]
+        names = [arguments.only] if arguments.only else list(measures)
+        met = [measures[name](build, Path(folder)) for name in names]
         return 0 if all(met) else 1
 
 

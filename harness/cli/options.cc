@@ -204,6 +204,9 @@ void AddDiffOptions(CLI::App& diff, Request& request) {
   diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
   AddShardOption(diff, request,
                  "Compare this runner's share of the tensors; `merge` joins the reports");
+  diff.add_flag("--rearranged", given.rearranged,
+                "Pair tensors by their values, across names, fusing and permutations")
+      ->excludes("--close", "--rtol", "--atol", "--tolerance", "--shard");
 }
 
 void AddConsolidateOptions(CLI::App& command, Request& request) {

@@ -53,6 +53,7 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"setting_changed", Kind::kLeak},
     {"over_budget", Kind::kMemory},
     {"lost", Kind::kValues, "part of the checkpoint is lost"},
+    {"foreign", Kind::kValues, "values have no origin in the checkpoint"},
     {"unwritten", Kind::kValues, "part of the destination is never written"},
     {"precision_lost", Kind::kValues, "values are rounded on their way"},
     {"wrong_scale", Kind::kValues, "an element has another block's scale"},

@@ -72,6 +72,7 @@ enum class Code : uint8_t {
   kSettingChanged,
   kOverBudget,
   kLost,
+  kForeign,
   kUnwritten,
   kPrecisionLost,
   kWrongScale,

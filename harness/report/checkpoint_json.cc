@@ -94,6 +94,11 @@ Json EncodeHead(const CheckpointRun& run) {
     head["output"] = run.output;
     head["copied"] = run.result.copied;
   }
+  if (run.result.rules) {
+    head["rules"] = *run.result.rules;
+    head["unplaced"] = run.result.unplaced;
+  }
+  if (!run.result.renames.empty()) head["renames"] = run.result.renames;
   head["tensors"] = run.result.tensors;
   head["values"] = run.result.values;
   head["bytes"] = run.result.bytes;
@@ -130,6 +135,7 @@ RunReport ReportOf(CheckpointRun run) {
   CheckpointResult& result = run.result;
   RunReport report = {
       .seconds = run.seconds, .gaps = run.Gaps(), .notes = result.notes, .tensors = result.tensors};
+  if (result.rules) report.additions["rules"] = *result.rules;
   if (!run.error.empty()) report.error = run.error;
   for (; !result.findings.empty(); result.findings.pop_front()) {
     KeyFinding& finding = result.findings.front();

@@ -77,6 +77,16 @@ std::string RenderEntries(const Checkpoint& checkpoint, const Inspection& inspec
   return text;
 }
 
+std::string RenderRules(const std::vector<std::string>& rules, bool in_full) {
+  constexpr size_t kShownRulesMax = 100;
+  const size_t shown = in_full ? rules.size() : std::min(rules.size(), kShownRulesMax);
+  std::string text = rules.empty() ? "" : "\n";
+  for (size_t i = 0; i < shown; ++i) text += "  " + OneLine(rules[i]) + "\n";
+  if (shown < rules.size())
+    text += fmt::format("  and {} more rules; --all lists them\n", rules.size() - shown);
+  return text;
+}
+
 std::string RenderKeyFinding(const KeyFinding& finding, bool in_full, bool colour) {
   std::vector<Line> lines = {{finding.kind(), OneLine(finding.message)}};
   if (finding.values) {
@@ -121,6 +131,7 @@ std::string RenderOutcome(const CheckpointRun& run, bool colour) {
   const bool only_steps = !run.steps.empty() && !run.inspected;
   if (only_steps) counts = Counted(std::ssize(run.steps), "step");
   counts += " " + run.verb;
+  if (result.rules) counts += " by " + Counted(std::ssize(*result.rules), "rule");
   if (run.shard) counts += fmt::format(" as shard {}/{}", run.shard->index, run.shard->count);
   if (!run.output.empty()) counts += fmt::format(" to {} and verified", OneLine(run.output));
   if (!result.findings.empty()) {
@@ -161,10 +172,15 @@ std::vector<std::string> CheckpointRun::Gaps() const {
   for (const LeftOut& item : result.left_out) {
     if (item.blocks) blocking.push_back(item.key);
   }
-  if (!blocking.empty()) {
-    return {fmt::format("{} could not be read; --exclude leaves keys out", QuotedFew(blocking))};
+  std::vector<std::string> gaps;
+  if (!blocking.empty())
+    gaps.push_back(QuotedFew(blocking) + " could not be read; --exclude leaves keys out");
+  if (!result.unplaced.empty()) {
+    gaps.push_back(QuotedFew(result.unplaced) +
+                   " could not be placed: the values seem to be those that EXPECTED has left, but "
+                   "in an order that was not found");
   }
-  if (!result.findings.empty()) return {};
+  if (!gaps.empty() || !result.findings.empty()) return gaps;
   if (!result.has_tensor_values) return {"no tensor with values was " + verb};
   // There may be more runners than tensors.
   if (result.tensors + result.values == 0 && !shard && steps.empty())
@@ -198,6 +214,7 @@ std::string RenderSteps(const CheckpointRun& run) {
 std::string RenderCheckpointRun(const CheckpointRun& run, bool in_full, bool colour) {
   std::string text = RenderSteps(run) + RenderInputs(run.inputs);
   if (run.inspected) text += RenderEntries(*run.inspected, run.inspection);
+  if (run.result.rules) text += RenderRules(*run.result.rules, in_full);
   const std::deque<KeyFinding>& findings = run.result.findings;
   const size_t shown = in_full ? findings.size() : std::min(findings.size(), kShownFindingsMax);
   for (size_t i = 0; i < shown; ++i) text += RenderKeyFinding(findings[i], in_full, colour);

@@ -4,6 +4,8 @@
 #include <csignal>
 
 #include "harness/checkpoint/formats/folder_layouts.h"
+#include "harness/checkpoint/rearranged/rearranged.h"
+#include "harness/checkpoint/rearranged/renames.h"
 #include "harness/checkpoint/tools/consolidate.h"
 #include "harness/checkpoint/tools/diff.h"
 #include "harness/checkpoint/tools/selection.h"
@@ -55,7 +57,9 @@ void DiffArguments(const Request& request, const OnProgress& progress, Checkpoin
   const Checkpoint expected = OpenArgument(request, given.expected);
   const Checkpoint actual = OpenArgument(request, given.actual);
   run.inputs = {Summarize("expected", expected), Summarize("actual", actual)};
+  if (given.rearranged) return DiffRearranged(expected, actual, progress, run.result);
   Diff(expected, actual, allowed, progress, run.result);
+  if (allowed.share == 1) SuggestRearranged(expected, actual, run.result);
 }
 
 void ListSteps(const fs::path& folder, const Names& choices, const OnProgress& progress,

@@ -51,6 +51,7 @@ struct CheckpointRequest {
   bool ignore_dtype = false;
   bool keep_wrappers = false;
   bool quick = false;
+  bool rearranged = false;
   bool tensors_only = false;
 };
 

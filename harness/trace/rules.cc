@@ -94,8 +94,9 @@ class RuleWriter {
     if (from.scale != 1) value = fmt::format("{:.4g} * {}", from.scale, value);
     if (from.shift != 0)
       value += fmt::format(" {} {:.4g}", from.shift < 0 ? '-' : '+', std::abs(from.shift));
-    return fmt::format("{}: {} {}{}{}{}", who_, Side(0), from.fate == Fate::kUnwritten ? "" : "= ",
-                       value, Ranges(), tags_.empty() ? "" : " (" + Join(tags_, ", ") + ")");
+    return fmt::format("{}{} {}{}{}{}", world_ > 0 ? who_ + ": " : "", Side(0),
+                       from.fate == Fate::kUnwritten ? "" : "= ", value, Ranges(),
+                       tags_.empty() ? "" : " (" + Join(tags_, ", ") + ")");
   }
 
  private:

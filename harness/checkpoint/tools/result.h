@@ -59,6 +59,12 @@ struct CheckpointResult {
   bool has_tensor_values = true;
   // For one share of a `diff`: equal for the shares of one comparison.
   std::string comparison;
+  // For `diff --rearranged`: the map, and the keys of ACTUAL whose values are all in EXPECTED, but
+  // in an order that was not found.
+  std::optional<std::vector<std::string>> rules;
+  std::vector<std::string> unplaced;
+  // For a `diff` whose keys differ wholesale, the --rename rules that would pair more of them.
+  std::vector<std::string> renames;
   // For `consolidate`, the files that it copied beside the weights.
   std::vector<std::string> copied;
 };

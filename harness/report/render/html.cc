@@ -98,7 +98,8 @@ std::string RenderHtml(const std::string& command, const RunReport& report) {
       "<p>{3}<br>{4}</p>\n",
       command, verdict, ToneOf(verdict), CountsOf(report), EscapeMarkup(EnvironmentOf(report)));
   html += HtmlList("Not checked", GapsOf(report)) + HtmlList("Notes", report.notes);
-  html += CoverageMatrix(RowsOf(report));
+  html +=
+      HtmlList("Rules", report.additions.value("rules", Names())) + CoverageMatrix(RowsOf(report));
   for (const Json& map : report.additions.value("maps", Json::array())) {
     html += fmt::format("<h2>The map of {}</h2>\n<p>{}</p>\n{}", EscapeMarkup(map.at("subject")),
                         EscapeMarkup(map.at("summary")), RenderMapView(DecodeMapView(map)));

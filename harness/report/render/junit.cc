@@ -96,7 +96,9 @@ std::string RenderJunit(const std::string& command, const RunReport& report) {
     suite.Add(command, fmt::format("not checked {}", i + 1), 0, "error", gaps[i]);
   }
   if (suite.empty()) {
-    suite.Add(command, command, report.seconds, "", "", Join(report.notes, "\n"));
+    Names output = report.additions.value("rules", Names());
+    output.insert(output.end(), report.notes.begin(), report.notes.end());
+    suite.Add(command, command, report.seconds, "", "", Join(output, "\n"));
   }
   for (size_t i = 0; i < report.skipped.size(); ++i) {
     suite.Add(command, fmt::format("left out {}", i + 1), 0, "skipped", report.skipped[i]);

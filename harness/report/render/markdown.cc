@@ -61,7 +61,8 @@ std::string RenderMarkdown(const std::string& command, const RunReport& report) 
                                  EscapeInline(report.conclusion().verdict), CountsOf(report));
   const std::string environment = EnvironmentOf(report);
   text += (environment.empty() ? "" : "; " + EscapeInline(environment)) + "\n";
-  text += Bullets("Not checked", GapsOf(report)) + Bullets("Notes", report.notes);
+  text += Bullets("Not checked", GapsOf(report)) + Bullets("Notes", report.notes) +
+          Bullets("Rules", report.additions.value("rules", Names()));
   if (!report.checks.empty()) {
     text += "\n| Subject | Property | Outcome | Ran on | World sizes | Cases | Split |\n";
     text += "|---|---|---|---|---|--:|--:|\n";

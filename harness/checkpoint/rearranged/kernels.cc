@@ -1,0 +1,201 @@
+// Most loops here are plain, and are left to the compiler to vectorise for each instruction set.
+
+#include "harness/checkpoint/rearranged/kernels.h"
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+
+// Highway compiles the rest of this file once for each instruction set. These add only build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "harness/checkpoint/rearranged/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace shardcheck::rearranged::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename Word>
+HWY_INLINE Word WordAt(const char* bytes, int64_t index) {
+  Word word;
+  std::memcpy(&word, bytes + index * sizeof(Word), sizeof(Word));
+  return word;
+}
+
+template <typename Word>
+HWY_INLINE void SetWord(char* bytes, int64_t index, Word word) {
+  std::memcpy(bytes + index * sizeof(Word), &word, sizeof(Word));
+}
+
+HWY_INLINE uint32_t Stir(uint32_t word) {
+  word *= 0x9E3779B1;
+  return word ^ (word >> 15);
+}
+
+// An element is `kParts` words.
+template <typename Word, int kParts, bool kColumns>
+uint64_t SumRow(const char* HWY_RESTRICT row, int64_t count, uint32_t* HWY_RESTRICT low,
+                uint32_t* HWY_RESTRICT high) {
+  uint32_t sum = 0;
+  uint32_t squares = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    uint32_t hash = 0;
+    for (int part = 0; part < kParts; ++part)
+      hash = Stir(hash + WordAt<Word>(row, i * kParts + part));
+    sum += hash;
+    squares += hash * hash;
+    if constexpr (kColumns) {
+      low[i] += hash;
+      high[i] += hash * hash;
+    }
+  }
+  return uint64_t{squares} << 32 | sum;
+}
+
+uint64_t SumAnyRow(const char* row, int64_t count, int64_t width, uint32_t* low, uint32_t* high) {
+  const auto sum = [&](auto with, auto without) {
+    return (low != nullptr ? with : without)(row, count, low, high);
+  };
+  if (width == 1) return sum(SumRow<uint8_t, 1, true>, SumRow<uint8_t, 1, false>);
+  if (width == 2) return sum(SumRow<uint16_t, 1, true>, SumRow<uint16_t, 1, false>);
+  if (width == 4) return sum(SumRow<uint32_t, 1, true>, SumRow<uint32_t, 1, false>);
+  if (width == 8) return sum(SumRow<uint32_t, 2, true>, SumRow<uint32_t, 2, false>);
+  return sum(SumRow<uint32_t, 4, true>, SumRow<uint32_t, 4, false>);
+}
+
+// Compares a square whose rows are one cache line each, in squares whose rows are one vector each.
+// Interleaving the two halves of a square's rows, once for each bit of its side, transposes it.
+template <typename Word>
+bool IsSquareTranspose(const char* matrix, const char* other, int64_t rows, int64_t columns) {
+  constexpr int kLine = 64 / sizeof(Word);
+#if HWY_TARGET == HWY_SCALAR || HWY_HAVE_SCALABLE
+  for (int64_t i = 0; i < kLine * kLine; ++i) {
+    if (WordAt<Word>(matrix, i / kLine * columns + i % kLine) !=
+        WordAt<Word>(other, i % kLine * rows + i / kLine))
+      return false;
+  }
+  return true;
+#else
+  constexpr int kSide = 16 / sizeof(Word);
+  const hn::Full128<Word> tag;
+  // Rows that lie a power of two apart would evict each other, so each is fetched only once.
+  alignas(64) Word ours[kLine][kLine];
+  alignas(64) Word turned[kLine][kLine];
+  for (int i = 0; i < kLine; ++i) std::memcpy(ours[i], matrix + i * columns * sizeof(Word), 64);
+  for (int top = 0; top < kLine; top += kSide) {
+    for (int left = 0; left < kLine; left += kSide) {
+      hn::Vec128<Word> now[kSide];
+      hn::Vec128<Word> next[kSide];
+      for (int i = 0; i < kSide; ++i) now[i] = hn::Load(tag, &ours[top + i][left]);
+      for (int bit = 1; bit < kSide; bit *= 2) {
+        for (int i = 0; i < kSide / 2; ++i) {
+          next[2 * i] = hn::InterleaveLower(tag, now[i], now[i + kSide / 2]);
+          next[2 * i + 1] = hn::InterleaveUpper(tag, now[i], now[i + kSide / 2]);
+        }
+        for (int i = 0; i < kSide; ++i) now[i] = next[i];
+      }
+      for (int i = 0; i < kSide; ++i) hn::Store(now[i], tag, &turned[left + i][top]);
+    }
+  }
+  auto differences = hn::Zero(tag);
+  for (int i = 0; i < kLine; ++i) {
+    const Word* theirs = reinterpret_cast<const Word*>(other) + i * rows;
+    for (int j = 0; j < kLine; j += kSide) {
+      differences =
+          hn::Or(differences, hn::Xor(hn::Load(tag, &turned[i][j]), hn::LoadU(tag, theirs + j)));
+    }
+  }
+  return hn::AllTrue(tag, hn::Eq(differences, hn::Zero(tag)));
+#endif
+}
+
+bool CompareTransposed(const char* matrix, const char* other, int64_t rows, int64_t columns,
+                       int64_t width) {
+  const auto square = width == 1   ? IsSquareTranspose<uint8_t>
+                      : width == 2 ? IsSquareTranspose<uint16_t>
+                                   : IsSquareTranspose<uint32_t>;
+  const int64_t side = 64 / width;
+  const int64_t square_rows = width <= 4 ? rows / side * side : 0;
+  const int64_t square_columns = columns / side * side;
+  for (int64_t i = 0; i < square_rows; i += side) {
+    for (int64_t j = 0; j < square_columns; j += side) {
+      if (!square(matrix + (i * columns + j) * width, other + (j * rows + i) * width, rows,
+                  columns))
+        return false;
+    }
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = i < square_rows ? square_columns : 0; j < columns; ++j) {
+      if (std::memcmp(matrix + (i * columns + j) * width, other + (j * rows + i) * width, width))
+        return false;
+    }
+  }
+  return true;
+}
+
+void NarrowToBFloat16(const char* HWY_RESTRICT from, int64_t count, char* HWY_RESTRICT to) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = WordAt<uint32_t>(from, i);
+    const uint32_t rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    SetWord<uint16_t>(to, i, (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FC0 : rounded);
+  }
+}
+
+void NarrowToFloat16(const char* HWY_RESTRICT from, int64_t count, char* HWY_RESTRICT to) {
+  constexpr uint32_t kLeastNormal = 113 << 23;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = WordAt<uint32_t>(from, i);
+    const uint32_t magnitude = bits & 0x7FFFFFFF;
+    // Below the normal range, the digits with their leading one are shifted further.
+    const bool is_small = magnitude < kLeastNormal;
+    const uint32_t digits = is_small ? (magnitude & 0x7FFFFF) | 0x800000 : magnitude - (112 << 23);
+    const uint32_t shift = is_small ? std::min<uint32_t>(126 - (magnitude >> 23), 31) : 13;
+    const uint32_t rounded =
+        (digits + (0x7FFFFFFF >> (32 - shift)) + (digits >> shift & 1)) >> shift;
+    const uint32_t half = magnitude > 0x7F800000 ? 0x7E00 : std::min<uint32_t>(rounded, 0x7C00);
+    SetWord<uint16_t>(to, i, (bits >> 16 & 0x8000) | half);
+  }
+}
+
+void WidenBFloat16(const char* HWY_RESTRICT from, int64_t count, char* HWY_RESTRICT to) {
+  for (int64_t i = 0; i < count; ++i) SetWord(to, i, uint32_t{WordAt<uint16_t>(from, i)} << 16);
+}
+
+}  // namespace shardcheck::rearranged::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shardcheck::rearranged {
+
+HWY_EXPORT(SumAnyRow);
+HWY_EXPORT(CompareTransposed);
+HWY_EXPORT(NarrowToBFloat16);
+HWY_EXPORT(NarrowToFloat16);
+HWY_EXPORT(WidenBFloat16);
+
+uint64_t PrintOfRow(const char* row, int64_t count, int64_t width, uint32_t* low, uint32_t* high) {
+  return HWY_DYNAMIC_DISPATCH(SumAnyRow)(row, count, width, low, high);
+}
+
+bool IsTranspose(const char* matrix, const char* other, int64_t rows, int64_t columns,
+                 int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(CompareTransposed)(matrix, other, rows, columns, width);
+}
+
+void Float32ToBFloat16(const char* from, int64_t count, char* to) {
+  HWY_DYNAMIC_DISPATCH(NarrowToBFloat16)(from, count, to);
+}
+
+void Float32ToFloat16(const char* from, int64_t count, char* to) {
+  HWY_DYNAMIC_DISPATCH(NarrowToFloat16)(from, count, to);
+}
+
+void BFloat16ToFloat32(const char* from, int64_t count, char* to) {
+  HWY_DYNAMIC_DISPATCH(WidenBFloat16)(from, count, to);
+}
+
+}  // namespace shardcheck::rearranged
+#endif
