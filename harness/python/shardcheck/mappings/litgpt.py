@@ -169,7 +169,7 @@ def litgpt_tensor_parallel(family: str, name: str | None = None) -> MappingSubje
     def source(**sizes: Any) -> Any:
         return import_litgpt("model").GPT(litgpt_config(SmallModel(chosen, **sizes)))
 
-    def into(ctx: Context, **sizes: Any) -> nn.Module:
+    def into(ctx: Context, **sizes: Any) -> Any:
         shell: Any = nn.Module()
         shell.case = SmallModel(chosen, **sizes)
         return shell

@@ -194,7 +194,7 @@ def megatron_gpt(
         heads=choice(12, 24),
         kv=choice(4, 1, 2, 6, 12),
         vocab=ints(5, 20),
-        experts=choice(0, 4, 12),
+        experts=choice(0, 4, 6),
         gated=choice(False, True),
         tied=choice(False, True),
     )

@@ -71,7 +71,7 @@ def merge(checkpoint: pathlib.Path, target: pathlib.Path) -> None:
     import_verl("model_merger.fsdp_model_merger").FSDPModelMerger(config).merge_and_save()
 
 
-def save_and_merge(last: Any, state: Mapping[str, torch.Tensor], ctx: Context) -> nn.Module:
+def save_and_merge(last: Any, state: Mapping[str, torch.Tensor], ctx: Context) -> Any:
     plain, strategy, replicas = last.case
     source = PublishedModel(plain(), state)
     model = source.model().to(ctx.device)
@@ -111,7 +111,7 @@ def verl_merger(name: str) -> MappingSubject:
         model.config.architectures, model.config.name_or_path = [kind], ""
         return model
 
-    def into(ctx: Context, strategy: str, replicas: int, **sizes: int) -> nn.Module:
+    def into(ctx: Context, strategy: str, replicas: int, **sizes: int) -> Any:
         shell: Any = nn.Module()
         shell.case = functools.partial(plain, **sizes), strategy, replicas
         return shell
