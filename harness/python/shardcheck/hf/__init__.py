@@ -28,7 +28,9 @@ from .sizes import Proportions, config_scopes
 # Six key-value heads can be dealt to two, three or six ranks.
 TENSOR_PARALLEL_PROPORTIONS = Proportions(heads=12, splits_heads=True)
 # Three layers make unequal stages, and the names of twelve experts do not sort as numbers.
-LOADING_PROPORTIONS = Proportions(layers=3, heads=12, head_size=4, splits_heads=True, experts=12)
+LOADING_PROPORTIONS = Proportions(
+    layers=3, heads=12, head_size=4, splits_heads=True, experts=12, chunk=8
+)
 
 
 def build_with_buffers(build: Callable[[], nn.Module]) -> nn.Module:

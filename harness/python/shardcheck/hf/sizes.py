@@ -58,6 +58,8 @@ class Proportions:
     # Whether one key-value head becomes several, which tensor parallelism can split.
     splits_heads: bool = False
     experts: int = 4
+    # The most tokens in a chunk of a state-space scan, whose cost is their square. 0 for no limit.
+    chunk: int = 0
 
 
 def key_role(key: str) -> str:
@@ -297,6 +299,10 @@ def propose_edits(config: Mapping[str, Any], small: Proportions) -> dict[str, Co
         limits = {"experts": small.experts, "chosen": 2, "groups": 2, "chosen_groups": 1}
         for role, most in limits.items():
             add(f"experts {where}", scope, each(cut, role, lambda n, most=most: min(n, most)))
+        chunks = {k: v for k, v in cut.having("other").items() if k.endswith("chunk_size")}
+        if small.chunk:
+            shorter = {k: map_integers(v, lambda n: min(n, small.chunk)) for k, v in chunks.items()}
+            add(f"chunks {where}", scope, shorter)
         patch = integers_in(scope.values.get("patch_size"))
         if patch and not scope.stage_widths():
             add("images", scope, each(cut, "image", lambda n, side=4 * patch[-1]: min(n, side)))
