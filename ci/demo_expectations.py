@@ -37,12 +37,22 @@ def lists_it_as_known(report: dict[str, Any]) -> bool:
     return any(bug["id"] == "fsdp1-over-checkpoint" for bug in report["known"])
 
 
+def conserves_a_split_map(report: dict[str, Any]) -> bool:
+    return bool(report["cases"]["split"])
+
+
+def loses_a_stage(report: dict[str, Any]) -> bool:
+    return [(one["step"], one["code"]) for one in report["findings"]] == [("save", "key_missing")]
+
+
 EXPECTED = {
     "clip": (0, resized_at_every_world),
     "goldens": (0, resized_at_every_world),
     "dtypes": (1, blames_an_early_cast),
     "stacks": (1, finds_fsdp1_over_checkpoint),
     "known": (0, lists_it_as_known),
+    "map": (0, conserves_a_split_map),
+    "stages": (1, loses_a_stage),
 }
 
 

@@ -108,10 +108,12 @@ class Loader:
         folder = ctx.dir / f"published-{id(model)}-{ctx.rank}"
         folder.mkdir(exist_ok=True)
         write_weights({key: state[key] for key in state if key not in self.ties}, folder)
+        transformers = importlib.import_module("transformers")
+        # Its errors refer to a report, which is logged as a warning.
+        transformers.logging.set_verbosity_warning()
         options: dict[str, Any] = {"output_loading_info": True}
         if order.settings:
-            config_class = importlib.import_module("transformers").DistributedConfig
-            options["distributed_config"] = config_class(**order.settings)
+            options["distributed_config"] = transformers.DistributedConfig(**order.settings)
         lacks = order.settings and importlib.util.find_spec("accelerate") is None
         waiver = without_accelerate() if lacks else contextlib.nullcontext()
         with on_the_ranks_device(ctx), same_initialisation(), waiver:
