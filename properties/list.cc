@@ -10,15 +10,16 @@ Property ReshardProperty();
 Property OptimizerProperty();
 Property RefusalProperty();
 Property MappingProperty();
+Property SyncProperty();
 Property OutputProperty();
 Property QuantizedProperty();
 Property LeaksProperty();
 
 const std::vector<Property>& AllProperties() {
   static const std::vector<Property> properties = {
-      LoadProperty(),    ResizeProperty(),    NamesProperty(),   SaveProperty(),
-      ReshardProperty(), OptimizerProperty(), RefusalProperty(), MappingProperty(),
-      OutputProperty(),  QuantizedProperty(), LeaksProperty()};
+      LoadProperty(),    ResizeProperty(),    NamesProperty(),     SaveProperty(),
+      ReshardProperty(), OptimizerProperty(), RefusalProperty(),   MappingProperty(),
+      SyncProperty(),    OutputProperty(),    QuantizedProperty(), LeaksProperty()};
   return properties;
 }
 

@@ -59,6 +59,8 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"wrong_scale", Kind::kValues, "an element has another block's scale"},
     {"stale_after_reload", Kind::kValues, "a second load differs from a first"},
     {"depends_on_key_order", Kind::kValues, "the result depends on the order of the keys"},
+    {"stale_after_sync", Kind::kValues, "a sync leaves earlier weights in the engine"},
+    {"wrong_after_sync", Kind::kValues, "a sync differs from a cold load"},
     {"irregular_order", Kind::kLayout, "the map is irregular"},
     {"irregular_keys", Kind::kLayout, "the map is irregular"},
     {"irregular_ranks", Kind::kLayout, "the map is irregular"},

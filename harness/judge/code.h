@@ -78,6 +78,8 @@ enum class Code : uint8_t {
   kWrongScale,
   kStaleAfterReload,
   kDependsOnKeyOrder,
+  kStaleAfterSync,
+  kWrongAfterSync,
   kIrregularOrder,
   kIrregularKeys,
   kIrregularRanks,

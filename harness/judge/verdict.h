@@ -172,6 +172,10 @@ struct MapFault {
   // The claim that the first landing belies. A second landing is what it claims for that element,
   // if the checkpoint has such an element.
   std::optional<DeclaredPart> declared;
+  // After a weight sync: how many syncs there had been, and whether the trainer's weights changed
+  // before the last.
+  int syncs = 0;
+  bool updated = false;
 };
 
 using Detail = std::variant<WrongKeys, WrongTie, WrongHolding, WrongValues, BadShards, Changed,

@@ -71,6 +71,12 @@ Line DescribeMapFault(Code code, const MapFault& fault) {
       return {"second load", parts(" is not what a first load gives")};
     case Code::kDependsOnKeyOrder:
       return {"key order", parts(" changes when the checkpoint's keys come in another order")};
+    case Code::kStaleAfterSync:
+      return {fmt::format("sync {}", fault.syncs), parts(" still holds earlier weights")};
+    case Code::kWrongAfterSync:
+      return {fmt::format("sync {}", fault.syncs),
+              parts(" is not what a cold load gives") +
+                  (fault.updated ? "" : "\nthe trainer had no update since a sync that was right")};
     case Code::kIrregularOrder:
       return {"irregular", "numbered keys arrive out of order:\n" + DescribeLandings(fault)};
     case Code::kIrregularKeys:

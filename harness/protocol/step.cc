@@ -19,7 +19,8 @@ std::string_view Name(Op op) {
       "save", "save:dcp", "save:file", "save:own_files", "save:rank_file",
       "name_optimizer", "save_optimizer", "load_optimizer", "update", "outputs", "weights",
       "into", "prepare:pass", "prepare:mend", "load:destination", "observe:destination",
-      "declares", "save:destination", "outputs:destination", "call"});
+      "declares", "save:destination", "outputs:destination",
+      "trainer", "update:trainer", "sync", "call"});
   // clang-format on
   static_assert(kNames.size() == static_cast<size_t>(Op::kCall) + 1);
   return kNames.at(static_cast<size_t>(op));

@@ -63,6 +63,9 @@ enum class Op : uint8_t {
   kDeclaredParts,
   kSaveDestination,
   kDestinationOutputs,
+  kTrainer,
+  kUpdateTrainer,
+  kSync,
   kCall,
 };
 

@@ -101,6 +101,7 @@ void DecodeArguments(const Json& description, Subject& subject) {
   subject.is_mapping = description.value("is_mapping", false);
   subject.drops = description.value("drops", Names());
   subject.keeps = description.value("keeps", Names());
+  subject.trained = description.value("trained", Names());
   if (subject.is_mapping) subject.shards = {std::string(kOwn)};
   if (subject.is_mapping && description.at("save").is_null()) subject.saves.clear();
   subject.tolerances = DecodeTolerances(description.at("tolerances"));

@@ -85,6 +85,8 @@ struct Subject {
   bool is_mapping = false;
   Names drops;
   Names keeps;
+  // Globs of the checkpoint's keys that change between syncs. Empty for its trained parameters.
+  Names trained;
   // Whether it is the hunt's. Its choices are then drawn sparsely, and a case names only those that
   // are not the first.
   bool generated = false;

@@ -1,6 +1,7 @@
 #include "harness/judge/maps/changes.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/trace/rules.h"
 
@@ -8,7 +9,7 @@ namespace shardcheck {
 namespace {
 
 std::vector<Patch> ChangedElements(const MappedTensor& tensor, const Holding* was,
-                                   const Holding* now) {
+                                   const Holding* now, const std::optional<Tolerance>& allowed) {
   if (was == nullptr || !was->local || tensor.size() == 0) return {};
   if (now == nullptr || !now->local || now->dtype != was->dtype ||
       now->local_shape != was->local_shape)
@@ -22,10 +23,55 @@ std::vector<Patch> ChangedElements(const MappedTensor& tensor, const Holding* wa
       ForEachPair(patch.where, [&](int64_t position, int64_t) { owed[position] = true; });
   }
   PatchFolder folder(tensor.held.local_shape);
+  const auto is_close = [&](int64_t i) {
+    return allowed && std::abs(after.At(i) - before.At(i)) <=
+                          allowed->atol + allowed->rtol * std::abs(before.At(i));
+  };
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (owed[i] && before.Elements(i) != after.Elements(i)) folder.Add(i, {}, 0);
+    if (owed[i] && before.Elements(i) != after.Elements(i) && !is_close(i)) folder.Add(i, {}, 0);
   }
   return std::move(folder).Finish();
+}
+
+// What differs between two sets of reports on one destination.
+struct Changes {
+  Changes(const TraceMap& map, const RankReports& first, const RankReports& second,
+          const std::vector<ToleranceRule>& rules) {
+    for (const MappedTensor& tensor : map.tensors) {
+      const std::string& key = tensor.held.key;
+      const std::vector<Patch> changed =
+          ChangedElements(tensor, first[tensor.rank].Find(key), second[tensor.rank].Find(key),
+                          MatchTolerance(rules, key, tensor.held.dtype));
+      for (const Patch& patch : changed)
+        parts.push_back({tensor.rank, key, tensor.held.local_shape, patch.where});
+      if (changed.empty()) continue;
+      shown.push_back(&tensor);
+      landings.push_back({tensor.rank, {key, tensor.held.local_shape, changed[0].where.base[0]}});
+    }
+  }
+
+  std::optional<Finding> ToFinding(const TraceMap& map, Code code) const {
+    if (parts.empty()) return std::nullopt;
+    return MapFinding(code, map, shown,
+                      {.parts = DescribeParts(parts, map.world), .landings = landings});
+  }
+
+  std::vector<TensorPart> parts;
+  std::vector<const MappedTensor*> shown;
+  std::vector<Landing> landings;
+};
+
+bool AgreeIn(const TensorPart& part, const RankReports& one, const RankReports& other) {
+  const Holding* a = one[part.rank].Find(part.key);
+  const Holding* b = other[part.rank].Find(part.key);
+  if (a == nullptr || b == nullptr || !a->local || !b->local || a->dtype != b->dtype ||
+      a->local_shape != part.shape || b->local_shape != part.shape)
+    return false;
+  bool agree = true;
+  ForEachPair(part.where, [&](int64_t position, int64_t /*index*/) {
+    agree = agree && a->local->Elements(position) == b->local->Elements(position);
+  });
+  return agree;
 }
 
 // The patches, with sources by key. A cast may round a factor differently from one machine to the
@@ -60,23 +106,22 @@ int64_t FirstChange(const TraceMap& recorded, const MappedTensor& was, const Tra
 
 std::optional<Finding> CompareLoads(const TraceMap& map, const RankReports& first,
                                     const RankReports& second, Code code) {
-  std::vector<TensorPart> parts;
-  std::vector<const MappedTensor*> shown;
-  MapFault fault;
-  for (const MappedTensor& tensor : map.tensors) {
-    const std::string& key = tensor.held.key;
-    const std::vector<Patch> changed =
-        ChangedElements(tensor, first[tensor.rank].Find(key), second[tensor.rank].Find(key));
-    for (const Patch& patch : changed)
-      parts.push_back({tensor.rank, key, tensor.held.local_shape, patch.where});
-    if (changed.empty()) continue;
-    shown.push_back(&tensor);
-    fault.landings.push_back(
-        {tensor.rank, {key, tensor.held.local_shape, changed[0].where.base[0]}});
-  }
-  if (parts.empty()) return std::nullopt;
-  fault.parts = DescribeParts(parts, map.world);
-  return MapFinding(code, map, shown, std::move(fault));
+  return Changes(map, first, second, {}).ToFinding(map, code);
+}
+
+std::optional<Finding> CompareSync(const TraceMap& map, const RankReports& cold,
+                                   const RankReports& synced,
+                                   const std::vector<RankReports>& earlier,
+                                   const std::vector<ToleranceRule>& rules) {
+  const Changes changes(map, cold, synced, rules);
+  const bool is_stale = std::ranges::any_of(earlier, [&](const RankReports& load) {
+    return std::ranges::all_of(changes.parts,
+                               [&](const TensorPart& part) { return AgreeIn(part, load, synced); });
+  });
+  std::optional<Finding> finding =
+      changes.ToFinding(map, is_stale ? Code::kStaleAfterSync : Code::kWrongAfterSync);
+  if (finding) finding->step = "sync";
+  return finding;
 }
 
 std::optional<Finding> CompareMaps(const TraceMap& recorded, const TraceMap& map) {

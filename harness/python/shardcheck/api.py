@@ -215,17 +215,27 @@ class MappingSubject(Subject):
     declares: Callable[..., Any] | None = None
     drops: Sequence[str] = ()
     keeps: Sequence[str] = ()
+    trainer: Callable[..., Any] | None = None
+    update: Callable[..., Any] | None = None
+    sync: Callable[..., Any] | None = None
+    trained: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.load):
             raise TypeError("mapping() needs load=, a function of (model, state, ctx)")
-        for hook in ("into", "into_outputs", "declares", "save"):
+        for hook in ("into", "into_outputs", "declares", "save", "trainer", "update", "sync"):
             if getattr(self, hook) is not None and not callable(getattr(self, hook)):
                 raise TypeError(f"{hook} must be a function")
         if self.into_outputs is not None and self.outputs is None:
             raise TypeError("into_outputs needs outputs=, which runs the source")
-        for name in ("drops", "keeps"):
+        of_sync = (self.trainer, self.sync, self.update, self.trained)
+        if any(of_sync) and not (self.trainer and self.sync):
+            raise TypeError(
+                "a weight sync needs both trainer=, a function of (ctx, **params), and sync=, a "
+                "function of (trainer, engine, ctx)"
+            )
+        for name in ("drops", "keeps", "trained"):
             globs = getattr(self, name)
             object.__setattr__(self, name, [globs] if isinstance(globs, str) else globs)
             require_globs(name, getattr(self, name))
@@ -233,6 +243,7 @@ class MappingSubject(Subject):
 
 MAPPING_ARGUMENTS = (
     *("into", "load", "save", "outputs", "into_outputs", "declares", "drops", "keeps"),
+    *("trainer", "update", "sync", "trained"),
     *("params", "dtype", "where", "tolerances", "properties", "about"),
 )
 

@@ -101,14 +101,43 @@ class MappingScript {
                        [](const Step& step) { return step.arguments.value("again", false); });
   }
 
+  // Those of the steps from `begin` to `end` that concern the trainer and its engine.
+  Lines SyncSteps(size_t begin, size_t end) {
+    Lines lines;
+    const Json& trainer = FindStep(Op::kTrainer)->arguments;
+    blanks_.Set("own_update", trainer.at("own_update").get<bool>());
+    blanks_.values["untrained"] = PythonLiteral(trainer.at("untrained"));
+    if (begin == 0) lines = StepsThrough("load", false);
+    for (size_t i = begin; i < end; ++i) {
+      if (steps_[i].op == Op::kUpdateTrainer)
+        blanks_.values["number"] = Dump(steps_[i - 1].arguments.at("number"));
+      if (steps_[i].op == Op::kTrainer || steps_[i].op == Op::kUpdateTrainer ||
+          steps_[i].op == Op::kSync)
+        lines += Expand("mapped:" + Label(steps_[i]), blanks_);
+    }
+    return lines;
+  }
+
+  Lines AfterSync(const MapFault& fault) {
+    size_t end = 0;
+    for (int syncs = 0; syncs < fault.syncs; ++end) syncs += steps_.at(end).op == Op::kSync ? 1 : 0;
+    blanks_.blocks["steps"] = SyncSteps(0, end);
+    return Expand("mapped:after_sync", blanks_);
+  }
+
   Lines Body(const Whereabouts& /*where*/) {
     const size_t at = StepAtFault(scene_);
+    blanks_.Set("hangs", finding_.kind() == Kind::kHang);
+    if (Contains({"trainer", "update", "sync"}, finding_.step)) {
+      blanks_.blocks["step"] = SyncSteps(at, at + 1);
+      Lines lines = SyncSteps(0, at);
+      return lines += Expand(Name(finding_.code), blanks_);
+    }
     const bool again = LoadsAgain(at + 1);
     if (again) Reorder();
     const std::string label =
         Contains({"into", "declares", "save", "outputs"}, finding_.step) ? finding_.step : "load";
     blanks_.blocks["step"] = Expand("mapped:" + label, blanks_);
-    blanks_.Set("hangs", finding_.kind() == Kind::kHang);
     Lines lines = StepsBefore(label, again);
     return lines += Expand(Name(finding_.code), blanks_);
   }
@@ -224,6 +253,7 @@ class MappingScript {
     blanks_.Set("zeros", code == Code::kUnwritten && tensor->Count(Fate::kZero) == tensor->size());
     if (code == Code::kWrongScale) return WrongScale(fault);
     if (fault.declared) return BeliedClaim(fault, *fault.declared);
+    if (fault.syncs > 0) return AfterSync(fault);
     if (code == Code::kStaleAfterReload || code == Code::kDependsOnKeyOrder) {
       if (code == Code::kDependsOnKeyOrder) Reorder();
       blanks_.blocks["steps"] = StepsThrough("load", code == Code::kStaleAfterReload);

@@ -126,6 +126,7 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
             raise TypeError(f"subject '{name}' chooses between functions; make each a subject")
         return "own" if callable(value) else value and describe_space(value)
 
+    hooks = [name for name in OPTIONAL_HOOKS if getattr(subject, name) is not None]
     description = {
         "name": name,
         "params": [{"name": key, **describe_space(space)} for key, space in subject.params.items()],
@@ -140,7 +141,7 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         "has_weights": subject.weights is not None,
         "has_memory_budget": subject.memory_budget is not None,
         "has_where": subject.where is not None,
-        "hooks": [name for name in OPTIONAL_HOOKS if getattr(subject, name) is not None],
+        "hooks": hooks,
         "strict": subject.strict,
         "reshards": subject.reshards,
         "about": str(subject.about),
@@ -153,5 +154,6 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
     }
     if isinstance(subject, MappingSubject):
         description.update(is_mapping=True, drops=list(subject.drops), keeps=list(subject.keeps))
-        description["hooks"] += ["declares"] if subject.declares is not None else []
+        hooks += [n for n in ("declares", "update", "sync") if getattr(subject, n) is not None]
+        description.update(trained=list(subject.trained))
     return description

@@ -67,6 +67,7 @@ from .stores import (
     step_store_source,
     step_use_folder,
 )
+from .sync import step_sync, step_trainer, step_update_trainer
 
 STEPS: dict[str, Callable[..., None]] = {
     "admit": step_admit,
@@ -121,6 +122,9 @@ STEPS: dict[str, Callable[..., None]] = {
     "declares": step_declared_parts,
     "save:destination": step_save_destination,
     "outputs:destination": step_destination_outputs,
+    "trainer": step_trainer,
+    "update:trainer": step_update_trainer,
+    "sync": step_sync,
 }
 
 
