@@ -114,7 +114,8 @@ void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_he
   Request& request = options.request;
   if (command.get_name() != "hunt") {
     Add(command, "TARGET", request.targets, "",
-        "file.py, hf:NAME, package.module:factory, a C++ subject executable or, for run, "
+        "file.py, hf:NAME, vllm:NAME, package.module:factory, a C++ subject executable or, for "
+        "run, "
         "suite.toml; add ::name for one subject")
         ->required();
     command.add_flag("--trust-remote-code", request.trust_remote_code,

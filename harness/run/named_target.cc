@@ -12,6 +12,7 @@ namespace shardcheck {
 namespace {
 
 constexpr std::string_view kHubPrefix = "hf:";
+constexpr std::string_view kVllmPrefix = "vllm:";
 constexpr const char* kTargetsFolder = "targets";
 constexpr const char* kConfigFile = "config.json";
 constexpr size_t kTitleBytesMax = 80;
@@ -37,16 +38,18 @@ bool HasConfig(const fs::path& folder) {
 }
 
 // A folder's absolute path, or else `name`, for transformers to look up.
-std::string LocateModel(const std::string& name, const fs::path& start) {
-  if (name.empty()) throw BadInput("hf: needs a model's name, type or folder, as in hf:llama");
+std::string LocateModel(std::string_view prefix, const std::string& name, const fs::path& start) {
+  if (name.empty())
+    throw BadInput(fmt::format("{0} needs a model's name, type or folder, as in {0}llama", prefix));
   fs::path path = fs::absolute(start / name).lexically_normal();
   if (path.filename() == kConfigFile || !path.has_filename()) path = path.parent_path();
   if (HasConfig(path)) return path;
   // A name on the hub has one slash at most, in its middle.
   if (name.starts_with('.') || name.starts_with('/') || name.starts_with('~') ||
       name.ends_with('/') || std::count(name.begin(), name.end(), '/') > 1) {
-    throw BadInput(fmt::format(
-        "hf:{} is not a folder with a {}; give one that save_pretrained wrote", name, kConfigFile));
+    throw BadInput(
+        fmt::format("{}{} is not a folder with a {}; give one that save_pretrained wrote", prefix,
+                    name, kConfigFile));
   }
   return name;
 }
@@ -62,8 +65,15 @@ TargetParts SplitTarget(const std::string& text) {
   return {text.substr(0, separator), text.substr(separator + 2)};
 }
 
+std::string WithoutModelPrefix(const std::string& text) {
+  for (const std::string_view prefix : {kHubPrefix, kVllmPrefix}) {
+    if (text.starts_with(prefix)) return text.substr(prefix.size());
+  }
+  return text;
+}
+
 bool IsNamedTarget(const std::string& text, const fs::path& folder) {
-  if (text.starts_with(kHubPrefix) || (!text.empty() && HasConfig(folder / text))) return true;
+  if (WithoutModelPrefix(text) != text || (!text.empty() && HasConfig(folder / text))) return true;
   std::error_code ignored;
   return IsFactory(text) && !fs::exists(folder / text, ignored);
 }
@@ -72,12 +82,16 @@ fs::path WriteSubjectFile(const std::string& text, const NamedTargetOptions& opt
   std::string title;
   std::string module;
   std::string call;
-  const bool has_prefix = text.starts_with(kHubPrefix);
-  if (has_prefix || HasConfig(options.folder / text)) {
-    const std::string model =
-        LocateModel(text.substr(has_prefix ? kHubPrefix.size() : 0), options.folder);
+  const std::string name = WithoutModelPrefix(text);
+  const bool is_vllm = text.starts_with(kVllmPrefix);
+  if (is_vllm && options.pretrained) {
+    throw BadInput(fmt::format(
+        "--pretrained is for hf:NAME; {} traces generated values through a small model", text));
+  }
+  if (name != text || HasConfig(options.folder / text)) {
+    const std::string model = LocateModel(is_vllm ? kVllmPrefix : kHubPrefix, name, options.folder);
     title = fs::path(model).filename();
-    module = options.pretrained ? "hf.pretrained" : "hf";
+    module = is_vllm ? "mappings.vllm" : options.pretrained ? "hf.pretrained" : "hf";
     call = fmt::format("{}, {}, trust_remote_code={}", PythonText(model), PythonText(title),
                        options.trust_remote_code ? "True" : "False");
   } else if (options.pretrained) {

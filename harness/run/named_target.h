@@ -15,9 +15,12 @@ struct TargetParts {
 
 TargetParts SplitTarget(const std::string& text);
 
-// A target that needs no file of the user's: hf:NAME, a folder with a config.json, or
-// package.module:factory. The driver writes the subject's file, so that whatever takes a file,
-// from a replay to a repro script, takes these too.
+// A target that needs no file of the user's: hf:NAME, vllm:NAME, a folder with a config.json, or
+// package.module:factory. The driver writes the subject's file, so that whatever takes a file, from
+// a replay to a repro script, takes these too.
+
+// The NAME of hf:NAME or vllm:NAME, or else `text`.
+std::string WithoutModelPrefix(const std::string& text);
 
 // `text` has no "::subject". A file of that name in `folder` outranks a factory.
 bool IsNamedTarget(const std::string& text, const fs::path& folder);

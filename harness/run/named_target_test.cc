@@ -26,6 +26,15 @@ TEST(WriteSubjectFile, GivesAFolderByItsAbsolutePathHoweverItWasSpelled) {
   }
 }
 
+TEST(WriteSubjectFile, GivesVllmAModelAsItGivesTransformersOne) {
+  const ScratchFolder scratch;
+  EXPECT_THAT(ReadFile(WriteSubjectFile("vllm:a/b", {scratch.path(), scratch.path()})),
+              HasSubstr(R"(mappings_vllm_subjects("a/b", "b", trust_remote_code=False))"));
+  EXPECT_REFUSED("as in vllm:llama", WriteSubjectFile("vllm:", {scratch.path(), scratch.path()}));
+  EXPECT_REFUSED("generated values",
+                 WriteSubjectFile("vllm:a/b", {scratch.path(), scratch.path(), false, true}));
+}
+
 TEST(WriteSubjectFile, KeepsANameAsText) {
   const ScratchFolder scratch;
   EXPECT_THAT(ReadFile(WriteSubjectFile("hf:a\")\nexit(", {scratch.path(), scratch.path()})),

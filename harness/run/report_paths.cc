@@ -30,8 +30,7 @@ std::vector<fs::path> InputsOf(const Request& request) {
     }
   }
   for (const std::string& target : targets) {
-    const std::string source = SplitTarget(target).source;
-    inputs.insert(inputs.end(), {target, source.starts_with("hf:") ? source.substr(3) : source});
+    inputs.insert(inputs.end(), {target, WithoutModelPrefix(SplitTarget(target).source)});
   }
   std::erase(inputs, "");
   return {inputs.begin(), inputs.end()};
