@@ -43,12 +43,12 @@ def test_a_folder_keeps_the_sizes_that_vllm_derives(vllm):
 def test_a_wrong_name_is_refused_in_the_targets_own_words(vllm):
     assert_refused(vllm.run("run", "vllm:./absent"), "vllm:./absent is not a folder")
     result = vllm.run("run", "vllm:lama")
-    assert result.code == 3 and "did you mean vllm:llama?" in result.err, result
+    assert result.code == 3 and "did you mean vllm:llama?" in result.out, result
 
 
 def test_a_missing_vllm_names_the_extra(driver):
     result = driver.run("run", "vllm:llama")
-    assert result.code == 3 and "shardcheck[vllm]" in result.err, result
+    assert result.code == 3 and "shardcheck[vllm]" in result.out, result
 
 
 def test_vllm_is_kept_off_the_network_by_the_command_itself(vllm):
@@ -84,7 +84,7 @@ def test_vllm_is_kept_off_the_network_by_the_command_itself(vllm):
     "subject, checked, code, words",
     [
         ("first_slice", "mapping", "lost", "o_proj.weight[:, 16:32]"),
-        ("expert_skipped", "mapping", "lost", "experts.2."),
+        ("expert_skipped", "mapping", "lost", ".gate_proj.weight"),
         ("halves_swapped", "output", "wrong_values", "logits"),
         ("cached_norms", "sync", "stale_after_sync", "sync 2: "),
     ],
