@@ -111,6 +111,7 @@ def test_the_example_passes(vllm, example):
         ("deepseek_v3_router_bias", "KeyError: 'layers.1.mlp.gate.e_score_correction_bias'"),
         ("glm4v_biases_dropped", "AssertionError: the checkpoint's biases were dropped"),
         ("nemotron_h_stage_without_experts", "assert example_moe is not None"),
+        ("paligemma_first_stage", "has no attribute 'logits_processor'"),
         ("vision_tower_keys", "no module or parameter named 'vision_tower.embeddings'"),
     ],
 )

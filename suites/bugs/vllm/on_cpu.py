@@ -12,8 +12,8 @@ SMALL.update(num_attention_heads=4)
 TEXT = {**SMALL, "num_key_value_heads": 4, "vocab_size": 64, "pad_token_id": 0}
 
 
-def load_in_vllm(model: Any, stages: int = 1) -> Any:
-    """Saves a transformers model, and has vLLM's default loader read it into the last stage."""
+def load_in_vllm(model: Any, stages: int = 1, stage: int = 0) -> Any:
+    """Saves a transformers model, and has vLLM's default loader read it into one stage."""
     from vllm import config as configs
     from vllm.distributed import (
         get_pp_group,
@@ -41,8 +41,8 @@ def load_in_vllm(model: Any, stages: int = 1) -> Any:
             initialize_model_parallel()
             # A stage is built and loaded without a word to the others, so they need not exist.
             group = get_pp_group()
-            group.ranks, group.world_size = [*range(1, stages), 0], stages
-            group.rank_in_group = stages - 1
+            group.ranks, group.world_size = [i - stage for i in range(stages)], stages
+            group.rank_in_group = stage
             engine = initialize_model(config)
             get_model_loader(config.load_config).load_weights(engine, config.model_config)
     return engine
