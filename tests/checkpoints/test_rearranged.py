@@ -293,6 +293,12 @@ def test_what_cannot_be_placed_is_no_pass(diff):
     assert (outcome.code, outcome.report["unplaced"]) == (3, ["b"])
 
 
+def test_tiles_of_a_large_matrix_are_unplaced_and_no_fault(diff):
+    matrix = c.to_bfloat16(np.random.default_rng(5).standard_normal((600, 600), np.float32))
+    tiles = [tile for half in np.split(matrix, 2) for tile in np.split(half, 2, 1)]
+    assert diff({"a": matrix}, dict(zip("bcde", tiles))).code == 3
+
+
 def test_nothing_to_compare_is_no_pass(diff):
     state = c.model(layers=1)
     assert diff(state, state, "--include", "nothing").code == 3

@@ -149,7 +149,7 @@ class Chooser {
   }
 
   static Origins Within(Origins found, int32_t holder) {
-    return std::ranges::equal_range(found, holder, {}, &Origin::holder);
+    return EqualSpan(found, holder, &Origin::holder);
   }
 
   // A line never becomes unused again, so each search goes on where the last one of its sort ended.
@@ -188,6 +188,9 @@ class Chooser {
     ThrowIfInterrupted();
     const std::vector<Origin>& origins = choices_[seeker].origins;
     Origin before;
+    // Lines before the first known one are taken to lead up to it.
+    if (const auto first = std::ranges::find_if(origins, &Origin::known); first != origins.end())
+      before = {first->holder, static_cast<int32_t>(first->line - (first - origins.begin()) - 1)};
     for (size_t line = 0; line < origins.size(); ++line) {
       const uint64_t print = seekers_[seeker].prints[line];
       const Origins found = origins[line].known() ? Origins() : index_.Find(print);
@@ -196,7 +199,11 @@ class Chooser {
         if (origin.known() && (!only_unique || Within(found, origin.holder).size() == 1))
           Take(seeker, line, origin);
       }
-      if (origins[line].known()) before = origins[line];
+      if (origins[line].known()) {
+        before = origins[line];
+      } else if (print != 0 || only_unique) {
+        ++before.line;
+      }
     }
   }
 
@@ -244,9 +251,9 @@ size_t PrintIndex::BucketOf(uint64_t print) const { return print * 0x9E3779B97F4
 
 std::span<const Origin> PrintIndex::Find(uint64_t print) const {
   const size_t bucket = BucketOf(print);
-  return std::ranges::equal_range(origins_.begin() + starts_[bucket],
-                                  origins_.begin() + starts_[bucket + 1], print, {},
-                                  [&](Origin origin) { return PrintOf(origin); });
+  return EqualSpan(
+      std::span(origins_).subspan(starts_[bucket], starts_[bucket + 1] - starts_[bucket]), print,
+      [&](Origin origin) { return PrintOf(origin); });
 }
 
 std::vector<Choice> Choose(const std::vector<Printed>& seekers, const PrintIndex& index) {

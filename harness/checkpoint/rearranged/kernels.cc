@@ -120,11 +120,15 @@ bool CompareTransposed(const char* matrix, const char* other, int64_t rows, int6
   const int64_t side = 64 / width;
   const int64_t square_rows = width <= 4 ? rows / side * side : 0;
   const int64_t square_columns = columns / side * side;
-  for (int64_t i = 0; i < square_rows; i += side) {
+  // A band of rows at a time, so that both matrices are walked along a few cache lines.
+  constexpr int64_t kBandRows = 256;
+  for (int64_t top = 0; top < square_rows; top += kBandRows) {
     for (int64_t j = 0; j < square_columns; j += side) {
-      if (!square(matrix + (i * columns + j) * width, other + (j * rows + i) * width, rows,
-                  columns))
-        return false;
+      for (int64_t i = top; i < std::min(top + kBandRows, square_rows); i += side) {
+        const char* theirs = other + (j * rows + i) * width;
+        for (int64_t k = 0; k < side; ++k) __builtin_prefetch(theirs + k * rows * width);
+        if (!square(matrix + (i * columns + j) * width, theirs, rows, columns)) return false;
+      }
     }
   }
   for (int64_t i = 0; i < rows; ++i) {

@@ -1,7 +1,9 @@
 // The terms in which one checkpoint's tensors are laid over another's.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <span>
 #include <vector>
 
 #include "harness/checkpoint/formats/checkpoint.h"
@@ -58,6 +60,14 @@ struct Run {
   auto operator<=>(const Run&) const = default;
 };
 using Runs = std::vector<Run>;
+
+// The part of `sorted` whose `key_of` is `key`. Clang 14 cannot compile std::ranges::equal_range.
+template <typename Value, typename Key, typename KeyOf>
+std::span<const Value> EqualSpan(std::span<const Value> sorted, const Key& key,
+                                 const KeyOf& key_of) {
+  return {std::ranges::lower_bound(sorted, key, {}, key_of),
+          std::ranges::upper_bound(sorted, key, {}, key_of)};
+}
 
 // Appends `run`, as part of the last one if it continues that.
 void Append(Runs& runs, const Run& run);

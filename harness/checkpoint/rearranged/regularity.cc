@@ -322,7 +322,7 @@ class RegularityJudge {
       if (lacking.empty() || usual_kinds.contains(LinkOf(piece).second)) continue;
       const auto numbers = [](const Item& item) -> const Coordinates& { return item.name.numbers; };
       const Item& own = board_.ItemOf(piece, kExpected);
-      for (const Item& other : std::ranges::equal_range(expected_, numbers(own), {}, numbers)) {
+      for (const Item& other : EqualSpan(std::span(expected_), numbers(own), numbers)) {
         const Pieces& uses = by_source_[&other - expected_.data()];
         if (lacking.contains(other.pattern) && !uses.empty() &&
             KeyBut(board_.ItemOf(*uses[0], kActual), position) != KeyBut(actual_[actual], position))

@@ -56,7 +56,8 @@ std::vector<std::array<const Item*, 2>> PairKinds(std::array<Likes, 2> kinds) {
         classes[{item->name.numbers, item->shape(), sample}][side].push_back(item);
       }
     }
-    for (auto& [key, like] : classes) {
+    for (auto& entry : classes) {
+      std::array<Likes, 2>& like = entry.second;
       while (!like[kActual].empty() && !like[kExpected].empty() &&
              (by_values || like[kActual].size() + like[kExpected].size() == 2)) {
         // Of a tied pair, the names decide.

@@ -64,6 +64,10 @@ class RunFinder {
       ends_[next.source] = next.run.start[kExpected] + next.run.count;
       from = next.run.start[kActual] + next.run.count;
     }
+    // A large matrix that only starts as another does is cut in some other way.
+    if (!slides && !runs.empty() &&
+        2 * (runs.back().run.start[kActual] + runs.back().run.count) < item.size())
+      runs.clear();
     Placement placement;
     for (const std::vector<Found>& own : GroupBy(runs, [](auto& one) { return one.source; })) {
       Piece& piece = placement.emplace_back(
@@ -149,7 +153,7 @@ class RunFinder {
   // The longest run through a seed, of those that start at `from` or later.
   Found Longest(const Item& item, uint64_t bytes, int64_t position, int64_t from) const {
     constexpr int kTriesMax = 8;
-    const auto equal = std::ranges::equal_range(seeds_, bytes, {}, &Seed::bytes);
+    const auto equal = EqualSpan(std::span(seeds_), bytes, &Seed::bytes);
     Found best;
     int tries = 0;
     for (const bool fresh : {true, false}) {

@@ -49,7 +49,8 @@ std::vector<Lookalikes> SortByHash(const Round& round, uint64_t (*hash_of)(const
 // Equal tensors pair in the order of their keys' numbers, and then by their names.
 void PairEquals(const Lookalikes& equals, const Board& board, std::vector<Placement>& proposals) {
   constexpr size_t kWeighedMax = 64;
-  const auto& [actuals, sources] = equals;
+  const std::vector<int>& actuals = equals[kActual];
+  const std::vector<int>& sources = equals[kExpected];
   const std::vector<Item>& expected = board.items(kExpected);
   // Constants are not placed by a guess. They are counted in the end.
   if (expected[sources[0]].constant && actuals.size() + sources.size() > 2) return;
