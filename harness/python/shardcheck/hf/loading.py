@@ -94,7 +94,7 @@ class Loader:
     # No published checkpoint has these keys, but a save may write them beside their twins.
     ties: Mapping[str, str]
 
-    def into(self, ctx: Context, **params: Any) -> nn.Module:
+    def into(self, ctx: Context, **params: Any) -> Any:
         """from_pretrained builds the model itself, so this only brings it the case's settings."""
         order: Any = nn.Module()
         order.config = type(self.architecture.config).from_dict(
