@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ..api import Context, MappingSubject, Subject, choice, ints
+from ..blocks import unshardable_parameters
 from ..compat import init_device_mesh
 from .inputs import forward_outputs
 from .models import Architecture
@@ -186,6 +187,9 @@ def loading_subjects(title: str, architecture: Architecture, shrunk: Shrunk) -> 
     if kinds and shrunk.elements > RUNNING_ELEMENTS_MAX:
         unchecked += f"; its plans ({', '.join(kinds)}) are not checked: it stays too large"
         kinds = []
+    if "fsdp" in kinds and unshardable_parameters(architecture.whole):
+        unchecked += "; its FSDP plan is not checked: FSDP2 refuses one of its parameters"
+        kinds.remove("fsdp")
     subjects: dict[str, Subject] = {}
     for suffix, plan in parallel_plans(kinds, shrunk.config).items():
         loader = Loader(architecture, shrunk, plan, ties)
