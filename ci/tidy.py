@@ -60,7 +60,10 @@ def read_unit(entry: dict[str, str]) -> Unit:
     if file.parent.name == "Unity":
         files = list(map(pathlib.Path, re.findall(r'#include "(.*)"', file.read_text())))
     text = "\n".join(path.read_text() for path in files)
-    return Unit(files, flags, names_in(text), names_in("\n".join(OWN_PART.findall(text))))
+    # Highway can include only one file of a batch again for each instruction set.
+    marks = set(re.findall(r"#define (HWY_TARGET_INCLUDE)", text))
+    own = "\n".join(OWN_PART.findall(text))
+    return Unit(files, flags, names_in(text) | marks, names_in(own) | marks)
 
 
 def read_units() -> list[Unit]:

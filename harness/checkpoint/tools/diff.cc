@@ -295,7 +295,7 @@ class Differ {
             FindShapeCause(expected.values(), actual.values(), pair.tolerance).value_or("");
       }
     } else if (!wrong.empty()) {
-      finding.values = Witness(readings_[wrong[0]], errors_[wrong[0]]);
+      finding.values = WitnessOfErrors(readings_[wrong[0]], errors_[wrong[0]]);
       finding.cause = ExplainValues(pair, wrong[0]).value_or("");
       if (wrong.size() < pair.readings) {
         parts.push_back(fmt::format("its replicas differ: {} of {} agree",

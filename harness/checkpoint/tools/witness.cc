@@ -21,7 +21,7 @@ std::string SpellElement(const TensorSource& source, int64_t index) {
 
 }  // namespace
 
-ValueErrors Witness(const Reading& reading, const Errors& errors) {
+ValueErrors WitnessOfErrors(const Reading& reading, const Errors& errors) {
   const int64_t worst = errors.absolute.index;
   return {errors,
           reading.second->shape(),
@@ -72,7 +72,7 @@ void CheckReplicas(const Checkpoint& checkpoint, const OnProgress& progress,
   for (size_t i = 0; i < readings.size(); ++i) {
     if (errors[i].count == 0) continue;
     if (std::exchange(last, owners[i]) != owners[i]) {
-      const ValueErrors values = Witness(readings[i], errors[i]);
+      const ValueErrors values = WitnessOfErrors(readings[i], errors[i]);
       const std::string message =
           fmt::format("its replicas differ between {} and {}: {}",
                       fs::path(values.expected_file).filename().string(),

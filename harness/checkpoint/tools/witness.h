@@ -10,7 +10,7 @@ namespace shardcheck {
 // What a person needs to check a difference by hand. Each requires errors with a count above zero.
 
 // Reads the two values with the worst error, and finds their files.
-ValueErrors Witness(const Reading& reading, const Errors& errors);
+ValueErrors WitnessOfErrors(const Reading& reading, const Errors& errors);
 
 // The ranks whose shards of `actual` hold wrong values. If it knows no ranks, those of `expected`.
 std::vector<int> WrongRanks(const Reading& reading, const Errors& errors);
