@@ -17,7 +17,7 @@ from .compat import DTensor, Replicate, Shard, init_device_mesh, tensor_parallel
 
 # Each new mesh opens sockets that are never closed.
 @functools.lru_cache(None)
-def cached_mesh(device_type: str, shape: tuple[int, int], names: tuple[str, str]) -> Any:
+def cached_mesh(device_type: str, shape: tuple[int, ...], names: tuple[str, ...]) -> Any:
     return init_device_mesh(device_type, shape, mesh_dim_names=names)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import importlib
@@ -20,7 +19,7 @@ from torch import nn
 
 from ..api import Context, MappingSubject, Subject, choice, ints
 from ..blocks import unshardable_parameters
-from ..compat import init_device_mesh
+from ..meshes import cached_mesh
 from .inputs import forward_outputs
 from .models import Architecture
 from .plans import ParallelPlan, declared_plans, parallel_plans
@@ -35,17 +34,12 @@ from .published import (
 from .shrink import DRAWN_SIZES, RUNNING_ELEMENTS_MAX, Shrunk
 
 
-@functools.lru_cache(32)
-def shared_mesh(world_mesh: Any, shape: tuple[int, ...], names: Any) -> Any:
-    return init_device_mesh(world_mesh.device_type, shape, mesh_dim_names=names)
-
-
 @contextlib.contextmanager
 def on_the_ranks_device(ctx: Context) -> Iterator[None]:
     """transformers picks the machine's accelerator, and makes new process groups for each load."""
 
     def make_mesh(device_type: str, shape: Any, *, mesh_dim_names: Any = None) -> Any:
-        return shared_mesh(ctx.mesh, tuple(shape), mesh_dim_names)
+        return cached_mesh(ctx.mesh.device_type, tuple(shape), mesh_dim_names)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, LOCAL_RANK=str(ctx.device.index or 0)))
@@ -98,9 +92,7 @@ class Loader:
     def into(self, ctx: Context, **params: Any) -> Any:
         """from_pretrained builds the model itself, so this only brings it the case's settings."""
         order: Any = nn.Module()
-        order.config = type(self.architecture.config).from_dict(
-            copy.deepcopy(self.shrunk.at(params))
-        )
+        order.config = type(self.architecture.config).from_dict(self.shrunk.at(params))
         order.settings = self.plan.settings(ctx.world, params.get("beside"))
         return order
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..api import Context
 from ..compat import init_device_mesh
-from .sizes import config_scopes, integers_in
+from .sizes import counts_of
 
 
 def why_no_tensor_parallel(model: Any) -> str:
@@ -38,11 +38,8 @@ def parallel_meshes(mesh: Any, tensor_size: int) -> Any:
 
 def tensor_parallel_size(model: Any, world: int) -> int:
     """The most ranks that can each be given whole heads."""
-    scopes = config_scopes(model.config.to_dict())
-    counts = (
-        n for s in scopes for v in s.having("heads", "kv_heads").values() for n in integers_in(v)
-    )
-    return functools.reduce(math.gcd, (n for n in counts if n > 1), world)
+    counts = counts_of(model.config.to_dict(), "heads", "kv_heads")
+    return functools.reduce(math.gcd, counts, world)
 
 
 def untie(model: nn.Module) -> None:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Dict
 
-from .sizes import config_scopes, integers_in
+from .sizes import counts_of
 
 Sizes = Dict[str, int]
 
@@ -29,11 +29,6 @@ class ParallelPlan:
 
     def settings(self, world: int, beside: Any) -> Sizes:
         return {} if world == 1 else self.sizes(world, beside) or {}
-
-
-def counts_of(config: Mapping[str, Any], *roles: str) -> list[int]:
-    values = (value for scope in config_scopes(config) for value in scope.having(*roles).values())
-    return [count for value in values for count in integers_in(value) if count > 1]
 
 
 def declared_plans(whole: Any) -> list[str]:

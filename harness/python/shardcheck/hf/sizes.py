@@ -84,6 +84,11 @@ def config_scopes(config: Mapping[str, Any], path: ConfigPath = ()) -> Iterator[
             yield from config_scopes(value, (*path, key))
 
 
+def counts_of(config: Mapping[str, Any], *roles: str) -> list[int]:
+    values = (value for scope in config_scopes(config) for value in scope.having(*roles).values())
+    return [count for value in values for count in integers_in(value) if count > 1]
+
+
 class Scope:
     """A configuration, or one of the dicts inside it."""
 
