@@ -193,8 +193,10 @@ Program ProgramOf(const Scene& scene, size_t stage, size_t count) {
     if (steps[i].op != Op::kShard) continue;
     Json& stacks = steps[i].arguments["stacks"];
     if (stacks.is_null() && !scene.blanks.Has("subject")) stacks = scene.seen_stacks;
-    // The built-in recipes keep values, and it is plainer to fill a model before it is sharded.
-    if (!stacks.is_null() && i + 2 < steps.size() && steps[i + 1].op == Op::kFill)
+    // It is plainer to fill a model before it is sharded. That trusts the recipe to keep values,
+    // and one that does not may undo its own error when it runs again.
+    const bool keeps_values = !stacks.is_null() && scene.finding.step != Label(steps[i]);
+    if (keeps_values && i + 2 < steps.size() && steps[i + 1].op == Op::kFill)
       std::swap(steps[i], steps[i + 1]);
   }
   Program program;
