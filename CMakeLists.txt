@@ -36,7 +36,9 @@ shardcheck_library(rearranged harness/checkpoint/rearranged shardcheck_checkpoin
 shardcheck_library(goldens harness/checkpoint/goldens shardcheck_trace shardcheck_formats OpenSSL::Crypto)
 shardcheck_library(plan properties/plan shardcheck_judge shardcheck_trace shardcheck_formats)
 shardcheck_library(traced properties/traced shardcheck_plan shardcheck_map_judge)
-shardcheck_library(properties properties shardcheck_traced)
+shardcheck_library(watch harness/watch shardcheck_ranks)
+shardcheck_library(trainers properties/trainers shardcheck_plan shardcheck_watch)
+shardcheck_library(properties properties shardcheck_traced shardcheck_trainers)
 shardcheck_library(search harness/search shardcheck_properties shardcheck_goldens
                    shardcheck_checkpoints rapidcheck tomlplusplus::tomlplusplus)
 shardcheck_library(hunt harness/search/hunt shardcheck_search)
@@ -45,7 +47,8 @@ shardcheck_library(report harness/report shardcheck_repro shardcheck_checkpoints
 shardcheck_library(render harness/report/render shardcheck_report)
 shardcheck_library(cluster harness/ranks/cluster shardcheck_ranks)
 shardcheck_library(bisect harness/run/bisect shardcheck_ranks)
-shardcheck_library(run harness/run shardcheck_render shardcheck_cluster shardcheck_bisect
+shardcheck_library(script harness/run/script shardcheck_watch)
+shardcheck_library(run harness/run shardcheck_render shardcheck_cluster shardcheck_bisect shardcheck_script
                    shardcheck_hunt shardcheck_rearranged)
 shardcheck_library(cli harness/cli shardcheck_run CLI11::CLI11)
 

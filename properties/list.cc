@@ -14,12 +14,14 @@ Property SyncProperty();
 Property OutputProperty();
 Property QuantizedProperty();
 Property LeaksProperty();
+Property ResumeProperty();
+Property PreemptionProperty();
 
 const std::vector<Property>& AllProperties() {
   static const std::vector<Property> properties = {
       LoadProperty(),    ResizeProperty(),    NamesProperty(),     SaveProperty(),
       ReshardProperty(), OptimizerProperty(), RefusalProperty(),   MappingProperty(),
-      SyncProperty(),    OutputProperty(),    QuantizedProperty(), LeaksProperty()};
+      SyncProperty(),    OutputProperty(),    QuantizedProperty(), LeaksProperty(), ResumeProperty(), PreemptionProperty()};
   return properties;
 }
 

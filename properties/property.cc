@@ -26,7 +26,10 @@ bool Property::AppliesTo(const Subject& subject) const {
   // A subject that lists its properties outranks its stack.
   const std::optional<Names>& listed = subject.properties ? subject.properties : subject.supports;
   if (listed && !Contains(*listed, name)) return false;
-  if (subject.is_mapping ? check_mapping == nullptr : plan == nullptr) return false;
+  const bool has_check = subject.is_trainer() ? check_trainer != nullptr
+                         : subject.is_mapping ? check_mapping != nullptr
+                                              : plan != nullptr;
+  if (!has_check) return false;
   return (basic || !subject.compiled) && !Routes(subject).empty() &&
          (!resizes || subject.HasChangingSpace());
 }

@@ -52,7 +52,7 @@ struct Property {
   // Whether it meets the faults of whole loads and saves. The hunt gives those one lane.
   bool moves_model = false;
 
-  // Null if it applies only to mappings.
+  // Null if it applies only to mappings or to trainers.
   Plan (*plan)(const Setting&) = nullptr;
   // With every value that a saved case may have. The references must outlive the result.
   PropertyOptions (*options)(const Subject&, const std::vector<int>& worlds) = nullptr;
@@ -60,6 +60,10 @@ struct Property {
   // The rest may be null.
   // Runs a case of a mapping, in place of a plan.
   Attempt (*check_mapping)(const Lab&, const Case&) = nullptr;
+  // The same for a trainer.
+  Attempt (*check_trainer)(const Lab&, const Case&) = nullptr;
+  // How many cases it gets by default, if they are dear.
+  int (*cases)(const Subject&) = nullptr;
   // In place of the subject's loads or saves. None if the property does not apply.
   Names (*routes)(const Subject&) = nullptr;
   // Whether a model has anything for it to check.

@@ -13,6 +13,7 @@ namespace {
 
 constexpr const char* kBaselineHelp = "Exit 3 if this earlier JSON report covered more";
 constexpr const char* kCaseHelp = "A case.json, or its folder";
+constexpr const char* kTensorsOnlyHelp = "Leave out values such as step counts";
 constexpr const char* kTimeoutHelp = "How long one step may take (default 60)";
 
 // CLI11 would wrap a negative number round, lets NaN through a range, and reads "010" as octal.
@@ -52,6 +53,16 @@ void AddSeconds(CLI::App& command, const char* name, std::optional<double>& valu
                 const char* help) {
   Add(command, name, value, "SECONDS", help)
       ->transform(AtLeast(1e-3, "a positive number of seconds"));
+}
+
+void AddSeed(CLI::App& command, Request& request, const char* help) {
+  Add(command, "--seed", request.given_seed, "N", help)
+      ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+}
+
+void AddKeyFilters(CLI::App& command, CheckpointRequest& given) {
+  AddRepeated(command, "--include", given.include, "GLOB", "Keep only matching keys; may be repeated");
+  AddRepeated(command, "--exclude", given.exclude, "GLOB", "Leave matching keys out; may be repeated");
 }
 
 CLI::App& AddCommand(CLI::App& parent, Command command, Request& request, const char* help) {
@@ -128,15 +139,14 @@ void AddDrawingOptions(CLI::App& command, Options& options, const char* cases_he
   AddList(command, "--world", options.worlds, "World sizes to draw from (default 1,2,3,4)");
   Add(command, "--cases", request.cases, "N", cases_help)
       ->transform(AtLeast(1, "a positive whole number"));
-  Add(command, "--seed", request.given_seed, "N", "The same seed draws the same cases (default 0)")
-      ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+  AddSeed(command, request, "The same seed draws the same cases (default 0)");
 }
 
 void AddRankCommands(CLI::App& app, Options& options) {
   using enum Command;
   Request& request = options.request;
   CLI::App& run = AddRankCommand(app, kRun, options, "Check subjects on generated cases");
-  AddDrawingOptions(run, options, "Cases for each subject and property (default 100)");
+  AddDrawingOptions(run, options, "Cases for each subject and property (default 100; fewer for a trainer)");
   AddSeconds(run, "--time", request.time_seconds, "Stop drawing cases after this long in all");
   AddFindingOptions(run, options);
   AddShardOption(run, request, "Run this runner's part of the checks; `merge` joins the reports");
@@ -157,8 +167,7 @@ void AddRankCommands(CLI::App& app, Options& options) {
           "World sizes; the smallest that splits is taken (default 1,2,3,4)");
   AddRepeated(map, "--param", request.params, "NAME=VALUE",
               "Fix a parameter or the dtype; may be repeated");
-  Add(map, "--seed", request.given_seed, "N", "The same seed draws the same case (default 0)")
-      ->transform(AtLeast(uint64_t{0}, "a whole number from 0 up"));
+  AddSeed(map, request, "The same seed draws the same case (default 0)");
   AddFindingOptions(map, options);
 
   CLI::App& replay = AddRankCommand(app, kReplay, options, "Run one saved case again");
@@ -202,7 +211,7 @@ void AddDiffOptions(CLI::App& diff, Request& request) {
   Add(diff, "--atol", given.atol, "X", "Allow floats this absolute error")->transform(finite);
   AddToleranceOption(diff, given.tolerances);
   diff.add_flag("--ignore-dtype", given.ignore_dtype, "Let values of different dtypes agree");
-  diff.add_flag("--tensors-only", given.tensors_only, "Leave out values such as step counts");
+  diff.add_flag("--tensors-only", given.tensors_only, kTensorsOnlyHelp);
   AddShardOption(diff, request,
                  "Compare this runner's share of the tensors; `merge` joins the reports");
   diff.add_flag("--rearranged", given.rearranged,
@@ -233,10 +242,7 @@ void AddCheckpointCommands(CLI::App& app, Request& request) {
     const bool diffs = command == Command::kDiff;
     if (diffs) Add(child, "EXPECTED", given.expected, "", kPathHelp)->required();
     Add(child, diffs ? "ACTUAL" : "CHECKPOINT", given.actual, "", kPathHelp)->required();
-    AddRepeated(child, "--include", given.include, "GLOB",
-                "Keep only matching keys; may be repeated");
-    AddRepeated(child, "--exclude", given.exclude, "GLOB",
-                "Leave matching keys out; may be repeated");
+    AddKeyFilters(child, given);
     AddRepeated(child, "--rename", given.renames, "[^]OLD=NEW",
                 diffs ? "Replace text in ACTUAL's keys; may be repeated"
                       : "Replace text in keys; may be repeated");
@@ -276,6 +282,23 @@ void AddBisectOptions(CLI::App& bisect, Options& options) {
   AddReportOptions(bisect, request.outputs);
 }
 
+void AddResumeOptions(CLI::App& resume, Request& request) {
+  Add(resume, "COMMAND", request.script, "",
+      "After --: a script that saves in {dir}, and resumes from there when it is started again")
+      ->required();
+  Add(resume, "--compare", request.compared, "PATH", "The checkpoint that it leaves in {dir}")
+      ->required();
+  AddKeyFilters(resume, request.checkpoint);
+  resume.add_flag("--tensors-only", request.checkpoint.tensors_only, kTensorsOnlyHelp);
+  Add(resume, "--cases", request.cases, "N", "Kill it at most this often (default 32)")
+      ->transform(AtLeast(1, "a positive whole number"));
+  AddSeed(resume, request, "The same seed chooses the same kills (default 0)");
+  AddSeconds(resume, "--timeout", request.timeout_seconds,
+             "What a run gets beyond five times the first (default 60)");
+  Add(resume, "--out", request.out, "DIR", "Where {dir} is made and logs go (default .shardcheck)");
+  AddReportOptions(resume, request.outputs);
+}
+
 void AddExamples(CLI::App& app) {
   const std::map<std::string, Names> examples = {
       {"run",
@@ -284,6 +307,9 @@ void AddExamples(CLI::App& app) {
       {"hunt", {"--time 600 --python nightly/bin/python", "--known none --property optimizer"}},
       {"map", {"engine.py::llama --world 4 --param layers=32 --html map.html"}},
       {"replay", {".shardcheck/embedding-load/case.json"}},
+      {"resume",
+       {"--compare final.safetensors -- python train.py --out {dir}",
+        "--compare step-100::model -- torchrun --nproc-per-node 2 train.py --out {dir}"}},
       {"golden", {"record subjects.py --dir golden", "check subjects.py --dir golden"}},
       {"doctor", {"--python env/bin/python --require nccl"}},
       {"inspect", {"checkpoints/step-100", "checkpoints"}},
@@ -314,6 +340,7 @@ void DeclareOptions(CLI::App& app, Options& options) {
     return AddCommand(app, command, request, help);
   };
   AddRankCommands(app, options);
+  AddResumeOptions(add(Command::kResume, "Kill a training script, and check what it resumes to"), request);
   AddCheckpointCommands(app, request);
   AddBisectOptions(add(Command::kBisect, "Find the version in which a saved case changes"),
                    options);

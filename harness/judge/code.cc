@@ -68,8 +68,12 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"bias_apart", Kind::kLayout, "the map is irregular"},
     {"not_as_declared", Kind::kLayout, "a part is not where it is declared to be"},
     {"map_changed", Kind::kLayout, "the map has changed"},
+    {"resume_differs", Kind::kValues, "a resumed run differs from one that never stopped"},
+    {"save_changes_run", Kind::kValues, "saving changes the run"},
+    {"wrong_step", Kind::kValues, "the load returns the wrong step"},
+    {"stalled", Kind::kHang, "the run stalls after an interrupted save"},
 });
-static_assert(kCodeTable.size() == static_cast<size_t>(Code::kMapChanged) + 1);
+static_assert(kCodeTable.size() == static_cast<size_t>(Code::kStalled) + 1);
 
 }  // namespace
 

@@ -87,6 +87,10 @@ enum class Code : uint8_t {
   kBiasApart,
   kNotAsDeclared,
   kMapChanged,
+  kResumeDiffers,
+  kSaveChangesRun,
+  kWrongStep,
+  kStalled,
 };
 
 // As in reports: "never_loaded".

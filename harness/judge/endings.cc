@@ -138,6 +138,14 @@ Verdict JudgeEnding(const Evidence& evidence) {
   return Verdict::Of(finding);
 }
 
+Finding StallOf(const Evidence& evidence) {
+  const std::vector<int> waiting = RanksThat(evidence, Ending::kRunning);
+  return {.code = Code::kStalled,
+          .step = evidence.ranks[waiting.at(0)].step,
+          .ranks = waiting,
+          .details = GroupWhereabouts(evidence)};
+}
+
 Verdict JudgeSingleDevice(const Evidence& reference) {
   const Whereabouts device = WhereaboutsOf(reference, {0});
   if (device.error_type == "SIGKILL") {

@@ -9,6 +9,9 @@ namespace shardcheck {
 // that proves nothing, an inconclusive verdict that says where each rank stands.
 Verdict JudgeEnding(const Evidence& evidence);
 
+// For ranks that outlasted a deadline in steps that they are known to finish in time.
+Finding StallOf(const Evidence& evidence);
+
 // The verdict for a single device that did not finish: broken, or inconclusive if it was only slow.
 Verdict JudgeSingleDevice(const Evidence& reference);
 

@@ -3,6 +3,12 @@
 namespace shardcheck {
 namespace {
 
+bool IsRelaid(const Changed& change) {
+  return change.was && change.now && change.was->layout != change.now->layout;
+}
+
+}  // namespace
+
 std::optional<Changed> FindChange(const Sighting& sighting, const std::string& key, bool exact) {
   const Holding* was = sighting.before->Find(key);
   const Holding* now = sighting.report->Find(key);
@@ -21,12 +27,6 @@ std::optional<Changed> FindChange(const Sighting& sighting, const std::string& k
   if (now != nullptr) change.now = WithoutValues(*now);
   return change;
 }
-
-bool IsRelaid(const Changed& change) {
-  return change.was && change.now && change.was->layout != change.now->layout;
-}
-
-}  // namespace
 
 std::optional<Finding> CompareWithEarlier(const std::vector<Sighting>& sightings,
                                           const std::string& what,

@@ -9,6 +9,7 @@
 #include "harness/core/compare/tolerance.h"
 #include "harness/judge/code.h"
 #include "harness/protocol/evidence.h"
+#include "harness/protocol/file_operation.h"
 
 namespace shardcheck {
 
@@ -178,8 +179,31 @@ struct MapFault {
   bool updated = false;
 };
 
+// What each rank's load of a trainer returned, and the steps that it could rightly return.
+struct WrongStep {
+  Names returned;
+  std::vector<int> allowed;
+};
+
+// What a trainer's run had been through when it went wrong.
+struct Ordeal {
+  // The steps at which it was resumed in new processes, and the world that saved, if another did.
+  std::vector<int> resumes;
+  int saved_world = 0;
+  // The step of its last save. That is the one that was interrupted, if one was.
+  int saved_at = 0;
+  std::optional<Interruption> interruption;
+  std::vector<FolderEntry> left;
+  // The first step at which it differed from the straight run. 0 if it did not get so far.
+  int step = 0;
+  // The state that differed right after the last load, or else the last save. `confirmed` says that
+  // the run agrees once just this state is put back.
+  std::vector<Changed> state;
+  bool confirmed = false;
+};
+
 using Detail = std::variant<WrongKeys, WrongTie, WrongHolding, WrongValues, BadShards, Changed,
-                            Whereabouts, ProvedDeadlock, Refusal, OverBudget, MapFault>;
+                            Whereabouts, ProvedDeadlock, Refusal, OverBudget, MapFault, WrongStep>;
 
 // A disagreement, as data. wording.h turns it into text.
 struct Finding {
@@ -199,6 +223,8 @@ struct Finding {
   std::vector<Detail> details;
   // Where the keys came from, if the user may not expect it.
   std::string origin;
+  // Set for a trainer.
+  std::optional<Ordeal> ordeal;
 
   Kind kind() const { return KindOf(code); }
   // What stays the same while a case shrinks: no ranks, shapes, keys or line numbers.

@@ -98,12 +98,6 @@ std::string DescribeWrongHolding(const WrongHolding& wrong) {
   }
 }
 
-std::string DescribeHolding(const Holding& holding) {
-  if (holding.role == Role::kObject) return holding.text;
-  return fmt::format("{} of {} {}", Describe(holding.layout), Info(holding.dtype).name,
-                     Describe(holding.shape));
-}
-
 std::string DescribeChange(const Changed& change) {
   if (!change.now) return "is gone";
   if (!change.was) return "is new: " + DescribeHolding(*change.now);
@@ -195,7 +189,14 @@ Explanation ExplainMemory(const Finding& finding, const OverBudget& over) {
 
 }  // namespace
 
+std::string DescribeHolding(const Holding& holding) {
+  if (holding.role == Role::kObject) return holding.text;
+  return fmt::format("{} of {} {}", Describe(holding.layout), Info(holding.dtype).name,
+                     Describe(holding.shape));
+}
+
 Explanation Explain(const Finding& finding) {
+  if (finding.ordeal) return ExplainTrainer(finding);
   const Detail& first = finding.details.at(0);
   if (const auto* keys = std::get_if<WrongKeys>(&first)) return ExplainKeys(finding, *keys);
   if (const auto* tie = std::get_if<WrongTie>(&first)) return ExplainTie(finding, *tie);

@@ -23,6 +23,9 @@ struct Explanation {
 
 Explanation Explain(const Finding& finding);
 
+// The lines as one message.
+std::string JoinLines(const std::vector<Line>& lines);
+
 // "rank 1", "ranks 0-2" or "one device".
 std::string Who(const std::vector<int>& ranks);
 
@@ -40,5 +43,16 @@ std::string DescribeWhereabouts(const Whereabouts& where);
 Explanation ExplainEnding(const Finding& finding);
 // For one whose first detail is a MapFault.
 Explanation ExplainMap(const Finding& finding);
+// For one that has an ordeal.
+Explanation ExplainTrainer(const Finding& finding);
+
+// "a DTensor [Shard(0)] on mesh [2] of float32 [3]", or an object's value.
+std::string DescribeHolding(const Holding& holding);
+// "has 2, and the straight run 3". `other` names the run that `was` is of.
+std::string DescribeDeparture(const Changed& change, std::string_view other);
+// "every rank is killed at the rename of a.tmp to a".
+std::string Describe(const Interruption& interruption, bool names_rank = true);
+// One entry to a line.
+std::string Describe(const std::vector<FolderEntry>& entries);
 
 }  // namespace shardcheck

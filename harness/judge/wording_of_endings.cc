@@ -115,7 +115,7 @@ std::string DescribeWhereabouts(const Whereabouts& where) {
 Explanation ExplainEnding(const Finding& finding) {
   const Detail& first = finding.details.at(0);
   if (const auto* refusal = std::get_if<Refusal>(&first)) return ExplainRefusal(finding, *refusal);
-  if (finding.code != Code::kDeadlock) return ExplainFailure(std::get<Whereabouts>(first));
+  if (finding.kind() != Kind::kHang) return ExplainFailure(std::get<Whereabouts>(first));
   Explanation explained;
   AddWhereabouts(finding, explained);
   return explained;

@@ -54,7 +54,8 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
     const std::string dtype = message.value("dtype", "");
     calls.push_back({CollectiveName(message.at("op")), message.at("group"),
                      message.at("members").get<std::vector<int>>(), message.value("peer", -1),
-                     message.value("count", int64_t{0}), dtype.substr(dtype.find('.') + 1), step});
+                     message.value("count", int64_t{0}), dtype.substr(dtype.find('.') + 1), step,
+                     message.value("background", false)});
   } else if (event == "raised") {
     ending = Ending::kRaised;
     error_type = message.at("type");

@@ -31,6 +31,8 @@ struct Call {
   int64_t count = 0;
   std::string dtype;
   std::string step;
+  // Whether a thread of the user's made it, so that the rank need not be waiting for it.
+  bool background = false;
 };
 
 enum class Ending : uint8_t { kRunning, kFinished, kRaised, kCrashed };

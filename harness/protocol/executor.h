@@ -36,6 +36,11 @@ class Executor {
   virtual Evidence Perform(const std::string& subject, int world, const Steps& steps,
                            const State& source, bool fresh) = 0;
 
+  // The same in new processes, which are killed when the steps end.
+  virtual Evidence PerformAlone(const std::string& subject, int world, const Steps& steps) {
+    return Perform(subject, world, steps, {}, true);
+  }
+
   // Ends every process that has run a case.
   virtual void Reset() = 0;
 

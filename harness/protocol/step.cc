@@ -20,7 +20,10 @@ std::string_view Name(Op op) {
       "name_optimizer", "save_optimizer", "load_optimizer", "update", "outputs", "weights",
       "into", "prepare:pass", "prepare:mend", "load:destination", "observe:destination",
       "declares", "save:destination", "outputs:destination",
-      "trainer", "update:trainer", "sync", "call"});
+      "trainer", "update:trainer", "sync",
+      "build:trainer", "step", "save:trainer", "save:result", "load:trainer", "observe:restored",
+      "observe:state", "prepare:keep", "prepare:put_back", "prepare:watch_files", "prepare:signal",
+      "call"});
   // clang-format on
   static_assert(kNames.size() == static_cast<size_t>(Op::kCall) + 1);
   return kNames.at(static_cast<size_t>(op));

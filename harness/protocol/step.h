@@ -66,6 +66,17 @@ enum class Op : uint8_t {
   kTrainer,
   kUpdateTrainer,
   kSync,
+  kBuildTrainer,
+  kTrain,
+  kSaveTrainer,
+  kAwaitSave,
+  kLoadTrainer,
+  kObserveRestored,
+  kObserveState,
+  kKeepState,
+  kPutBack,
+  kWatchFiles,
+  kSignalWatch,
   kCall,
 };
 

@@ -104,6 +104,15 @@ void DecodeArguments(const Json& description, Subject& subject) {
   subject.trained = description.value("trained", Names());
   if (subject.is_mapping) subject.shards = {std::string(kOwn)};
   if (subject.is_mapping && description.at("save").is_null()) subject.saves.clear();
+  if (description.contains("steps")) {
+    const Json& steps = description["steps"];
+    if (!steps.is_number_integer() || steps < kTrainerStepsMin || steps > kTrainerStepsMax) {
+      throw BadInput(fmt::format("steps takes a whole number from {} to {}, not {}",
+                                 kTrainerStepsMin, kTrainerStepsMax, Dump(steps)));
+    }
+    subject.steps = steps;
+    subject.shards = subject.loads = {std::string(kOwn)};
+  }
   subject.tolerances = DecodeTolerances(description.at("tolerances"));
 }
 

@@ -39,6 +39,9 @@ struct Parameter {
   bool invariant = false;
 };
 
+inline constexpr int kTrainerStepsMin = 2;
+inline constexpr int kTrainerStepsMax = 1000;
+
 // What the driver knows of a user's subject. The code stays in the ranks.
 struct Subject {
   fs::path file;
@@ -87,10 +90,13 @@ struct Subject {
   Names keeps;
   // Globs of the checkpoint's keys that change between syncs. Empty for its trained parameters.
   Names trained;
+  // The length of a trainer's run. 0 for any other subject.
+  int steps = 0;
   // Whether it is the hunt's. Its choices are then drawn sparsely, and a case names only those that
   // are not the first.
   bool generated = false;
 
+  bool is_trainer() const { return steps > 0; }
   bool Has(std::string_view hook) const { return Contains(hooks, hook); }
   bool Saves(std::string_view route) const { return Contains(saves, route); }
   bool HasChangingSpace() const;

@@ -44,6 +44,10 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
     if (context.ranks == "fake" && ranks[rank].steps_begun == 0) continue;
     WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);
   }
+  if (failure.attempt.left != nullptr) {
+    fs::remove_all(folder / kLeftFolder, ignored);
+    CopyFolder(failure.attempt.left->path(), folder / kLeftFolder);
+  }
   WriteFile(folder / "case.json", text);
   failure.case_file = folder / "case.json";
   failure.repro_file = repro;

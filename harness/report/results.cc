@@ -11,6 +11,14 @@
 namespace shardcheck {
 namespace {
 
+Json EncodeOrdeal(const Ordeal& ordeal) {
+  Json encoded = {{"resumed_at", ordeal.resumes}, {"state", Json::array()}, {"confirmed", ordeal.confirmed}};
+  for (const Changed& change : ordeal.state) encoded["state"].push_back(change.key);
+  if (ordeal.step > 0) encoded["first_step"] = ordeal.step;
+  if (ordeal.interruption) encoded.update(EncodeInterruption(*ordeal.interruption, ordeal.left));
+  return encoded;
+}
+
 Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
   constexpr std::array kBlames = {"unknown", "subject", "pytorch"};
   const Finding& finding = failure.finding();
@@ -40,6 +48,7 @@ Json EncodeFailure(const PropertyResult& result, const Failure& failure) {
     for (const Failure& other : failure.other_symptoms)
       encoded["other_symptoms"].push_back(EncodeFailure(result, other));
   }
+  if (finding.ordeal) encoded.update(EncodeOrdeal(*finding.ordeal));
   if (!failure.cause.empty()) encoded["cause"] = failure.cause;
   if (!failure.on_cpu.empty()) encoded["on_cpu"] = failure.on_cpu;
   if (const std::optional<Json> heat = EncodeHeat(failure)) encoded["heat"] = *heat;
@@ -80,7 +89,7 @@ Json EncodePeaks(const PropertyResult& result) {
 }
 
 Json EncodeCheck(const PropertyResult& result, const Json& environment) {
-  return {{"subject", result.subject},
+  Json encoded = {{"subject", result.subject},
           {"file", result.file.string()},
           {"property", result.property},
           {"torch", environment.value("torch", "")},
@@ -94,6 +103,8 @@ Json EncodeCheck(const PropertyResult& result, const Json& environment) {
           {"memory", EncodePeaks(result)},
           {"tolerance_used", result.tolerance_used},
           {"notes", result.notes}};
+  if (result.interruptions > 0) encoded["interruptions"] = result.interruptions;
+  return encoded;
 }
 
 void AddGaps(const std::vector<PropertyResult>& results, Names& gaps) {
@@ -121,6 +132,21 @@ void AddGaps(const std::vector<PropertyResult>& results, Names& gaps) {
 
 }  // namespace
 
+Json EncodeInterruption(const Interruption& interruption, const std::vector<FolderEntry>& left) {
+  const FileOperation& operation = interruption.operation;
+  Json encoded = {{"interruption",
+                   {{"by", MisfortuneNames().at(static_cast<size_t>(interruption.misfortune))},
+                    {"operation", Name(operation.kind)},
+                    {"path", operation.path},
+                    {"rank", operation.rank},
+                    {"bytes", operation.bytes},
+                    {"written", interruption.written}}},
+                  {"folder", Json::array()}};
+  for (const FolderEntry& entry : left)
+    encoded["folder"].push_back({{"path", entry.path}, {"bytes", entry.bytes}});
+  return encoded;
+}
+
 void AddResults(const std::vector<PropertyResult>& results, RunReport& report) {
   using enum ReportedFinding::Status;
   for (const PropertyResult& result : results) {
@@ -141,6 +167,11 @@ void AddResults(const std::vector<PropertyResult>& results, RunReport& report) {
 
 std::string DescribeCase(const Case& test_case) {
   Names words = {fmt::format("world={}", test_case.world), DescribeBuilds(test_case)};
+  if (FindProperty(test_case.property).check_trainer != nullptr) {
+    words.pop_back();
+    for (const auto& [name, value] : test_case.model.params.items())
+      words.push_back(name + "=" + DescribeValue(value));
+  }
   if (test_case.meta) words.emplace_back("init=meta");
   if (!test_case.stacks.empty()) words.push_back(DescribeStacks(test_case.stacks));
   if (test_case.route != kOwn) {

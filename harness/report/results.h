@@ -17,4 +17,7 @@ std::string DescribeCase(const Case& test_case);
 // The finding's message, marked if the failure is flaky.
 std::string MessageOf(const Failure& failure);
 
+// The fields of a finding that say how a save was interrupted, and what it `left`.
+Json EncodeInterruption(const Interruption& interruption, const std::vector<FolderEntry>& left);
+
 }  // namespace shardcheck

@@ -61,6 +61,8 @@ std::string RenderFailure(const PropertyResult& result, const Failure& failure,
   if (!failure.case_file.empty()) {
     lines.push_back({"replay", failure.replay_command});
     lines.push_back({"repro", failure.repro_file.string()});
+    if (failure.attempt.left != nullptr)
+      lines.push_back({"folder's copy", (failure.case_file.parent_path() / kLeftFolder).string()});
   }
   const std::string where =
       single ? "one device"
@@ -173,6 +175,8 @@ std::string RenderProperty(const PropertyResult& result, const Json& environment
   } else if (!result.inconclusive.empty() || !result.broken.empty() || result.tally.compared == 0) {
     mark = Tinted("??  ", Tint::kYellow, colour);
   }
+  if (result.interruptions > 0)
+    outcome += "; recovered from " + Counted(result.interruptions, "interruption");
   if (result.tolerance_used > 0 && failed == 0) {
     outcome += fmt::format("; used {:.0f}% of a tolerance", 100 * result.tolerance_used);
   }
@@ -184,9 +188,12 @@ std::string RenderProperty(const PropertyResult& result, const Json& environment
 std::string RenderBroken(const PropertyResult& result) {
   const Setback& first = result.broken.front();
   if (first.misdeclared) {
-    return fmt::format("{}::{} cannot be checked: {}\n  The case was world={} {}.",
-                       result.file.string(), result.subject, first.reason, first.test_case.world,
-                       DescribeBuilds(first.test_case));
+    const bool of_trainer = FindProperty(result.property).check_trainer != nullptr;
+    return fmt::format("{}::{} cannot be checked: {}\n  The case was {}.", result.file.string(),
+                       result.subject, Join(Split(first.reason, '\n'), "\n  "),
+                       of_trainer ? DescribeCase(first.test_case)
+                                  : fmt::format("world={} {}", first.test_case.world,
+                                                DescribeBuilds(first.test_case)));
   }
   std::string advice = "Fix it, or exclude such parameters with the subject's where=.";
   if (first.test_case.model != first.test_case.saved) {

@@ -51,6 +51,7 @@ void ReplayCase(const Request& request, Terminal& terminal, Job& job);
 void RecordGoldens(const Request& request, Terminal& terminal, Job& job);
 void CheckGoldens(const Request& request, Terminal& terminal, Job& job);
 void PrintMaps(const Request& request, Terminal& terminal, Job& job);
+void ResumeScript(const Request& request, Terminal& terminal, Job& job);
 void Doctor(const Request& request, Terminal& terminal, Job& job);
 // What `shardcheck.on_ranks` runs: one test function, on the ranks of one world.
 void CallOnRanks(const Request& request, Terminal& terminal, Job& job);

@@ -71,8 +71,9 @@ int ExecuteJob(const Request& request, Terminal& terminal) {
 
 int EndAsBadInput(const Request& request, const std::string& problem, Terminal& terminal) {
   terminal.PrintError(problem);
-  RunReport report = {.error = problem,
-                      .gated = request.command == Command::kBisect || NeedsGate(request)};
+  RunReport report;
+  report.error = problem;
+  report.gated = request.command == Command::kBisect || NeedsGate(request);
   if (request.share().count > 1) report.shard = request.shard;
   const int exit = EndReports(request, report, terminal);
   return request.git_bisect ? kBisectAbort : exit;

@@ -72,6 +72,7 @@ void PrintMaps(const Request& request, Terminal& terminal, Job& job) {
   for (const Target& target : targets) {
     const OpenTarget open = session.Open(target);
     for (const Subject& subject : open.subjects) {
+      if (subject.is_trainer()) throw BadInput(subject.name + " is a trainer, and has no map");
       Trial trial(*open.pool, subject, session.tolerances());
       const Domain domain(subject, subject.is_mapping ? property : AllProperties().front(),
                           session.worlds());

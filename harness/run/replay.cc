@@ -139,6 +139,11 @@ void ReplayCase(const Request& request, Terminal& terminal, Job& job) {
   const OpenTarget open = session.Open({saved.subject_file, {saved.subject}});
   const Subject& subject = open.subjects.front();
   const Property& property = FindProperty(saved.test_case.property);
+  if (subject.is_trainer() != (property.check_trainer != nullptr)) {
+    throw BadInput(fmt::format("{} checks {}, but {}::{} is {} trainer", request.case_file,
+                               property.name, subject.file.string(), subject.name,
+                               subject.is_trainer() ? "a" : "no"));
+  }
   if (property.Routes(subject).empty()) {
     throw BadInput(fmt::format("{} checks {}, but {}::{} has no {}", request.case_file,
                                property.name, subject.file.string(), subject.name,

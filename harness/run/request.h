@@ -24,7 +24,8 @@ enum class Command : uint8_t {
   kMerge,
   kInit,
   kCall,
-  kMap
+  kMap,
+  kResume
 };
 
 // As it is typed: "run", "golden check".
@@ -94,6 +95,9 @@ struct Request {
   std::string golden_dir;
   // For `map`: NAME=VALUE for some of the case's parameters.
   Names params;
+  // For `resume`: the user's command, and the path of its result.
+  Names script;
+  std::string compared;
 
   std::string python;
   std::string ranks;

@@ -13,7 +13,7 @@ constexpr Seconds kNamedTargetTime{28};
 
 // `share` is the part of the target's time that is this job's.
 SearchBudget BudgetFor(const Session& session, const Target& target, const Subject& subject,
-                       Seconds share) {
+                       const Property& property, Seconds share) {
   constexpr int kRealCasesPerWorld = 2;
   const Request& request = session.request();
   constexpr Seconds kShrinkMin{10};
@@ -24,6 +24,8 @@ SearchBudget BudgetFor(const Session& session, const Target& target, const Subje
     budget.cases = std::numeric_limits<int>::max();
     budget.duration = share;
     budget.shrink.duration_max = std::clamp(share, kShrinkMin, budget.shrink.duration_max);
+  } else if (property.cases != nullptr) {
+    budget.cases = property.cases(subject);
   } else if (subject.has_weights && request.ranks != "fake") {
     budget.cases = kRealCasesPerWorld * static_cast<int>(session.worlds().size());
   } else if (target.named && !request.cases) {
@@ -141,7 +143,7 @@ Seconds RunTarget(Session& session, const Target& target,
         continue;
       }
       const SearchBudget budget =
-          BudgetFor(session, target, subject, (time - Since(start)) / jobs_left--);
+          BudgetFor(session, target, subject, *property, (time - Since(start)) / jobs_left--);
       const Domain domain(subject, *property, session.worlds(), asked);
       if (!asked && !RunsByDefault(session, domain)) continue;
       const bool suits = HasSomethingToCheck(trial, domain);
@@ -149,7 +151,7 @@ Seconds RunTarget(Session& session, const Target& target,
       const std::optional<Domain> crowded = CrowdedDomain(session, domain);
       const auto explore = [&](Search& search) {
         session.job().results.back().asked =
-            listed || subject.is_mapping ||
+            listed || subject.is_mapping || subject.is_trainer() ||
             (property->saving != nullptr && !subject.writes.empty()) || (asked && suits);
         ReplaySavedFailures(saved, session, crowded ? *crowded : domain, search);
         search.Explore(domain, SeedFor(session.request(), subject, *property), budget, nullptr,

@@ -98,7 +98,7 @@ bool LoadedSource(const Attempt& attempt) {
 Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
   const Finding& finding = attempt.verdict.finding;
   if (finding.step == kSingleDeviceStep || trial.subject().compiled || attempt.map != nullptr ||
-      trial.subject().is_mapping)
+      trial.subject().is_mapping || trial.subject().is_trainer())
     return {};
   // The control would only copy what the subject's own function did.
   const bool in_own_code =

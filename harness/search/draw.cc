@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "harness/core/tensor/values.h"
+
 namespace shardcheck {
 namespace {
 
@@ -184,6 +186,23 @@ Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed) {
     }
     return domain.Normalized(drawn);
   });
+}
+
+Case TakeTurns(const Domain& domain, Case test_case, uint64_t seed, int64_t turn) {
+  for (const Option& option : domain.options()) {
+    if (!option.in_turn) continue;
+    Names values = option.values;
+    if (option.same_as != nullptr) {
+      // Such a default adds nothing to the case.
+      std::erase(values, option.values.front());
+      std::erase(values, option.same_as(test_case));
+    }
+    if (values.empty()) continue;
+    const uint64_t round = MixSeed(seed, fmt::format("{} {}", option.name, turn / std::ssize(values)));
+    std::ranges::sort(values, {}, [&](const std::string& value) { return MixSeed(round, value); });
+    option.Choose(test_case, values[turn % std::ssize(values)]);
+  }
+  return domain.Normalized(std::move(test_case));
 }
 
 }  // namespace shardcheck

@@ -19,4 +19,7 @@ Stacks DrawStacks(const Domain& domain, const std::string& shard, const Inventor
 // The case with the property's options drawn, once its stacks are known.
 Case DrawOptions(const Domain& domain, Case test_case, uint64_t seed);
 
+// Gives the options that go in turn the values that they have in a search's case number `turn`.
+Case TakeTurns(const Domain& domain, Case test_case, uint64_t seed, int64_t turn);
+
 }  // namespace shardcheck

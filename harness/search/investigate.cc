@@ -174,6 +174,11 @@ void Investigation::Diagnose() {
     failure_.cause = explained.cause;
     failure_.attempt.map = explained.map;
   }
+  if (failure_.finding().ordeal && failure_.finding().ordeal->step > 0) {
+    progress_("putting state back");
+    Attempt explained = trial_.Run(test_case, {.explains = true});
+    if (ShowsSameFault(test_case, explained)) failure_.attempt = std::move(explained);
+  }
   if (!test_case.after.empty()) {
     failure_.cause =
         "it passes in new processes, so an earlier case leaves something behind, such as a cache";

@@ -13,6 +13,9 @@ namespace shardcheck {
 // Whose code a finding is in, as far as a control could tell.
 enum class Blame : uint8_t { kUnknown, kSubject, kPyTorch };
 
+// Beside a saved case: the copy of what an interrupted save left.
+inline constexpr const char* kLeftFolder = "left";
+
 // A finding, with all that was learnt about it.
 struct Failure {
   Case drawn;
@@ -95,6 +98,7 @@ struct PropertyResult {
   std::map<std::string, int> not_run;
   std::set<std::string> notes;
   double tolerance_used = 0;
+  int interruptions = 0;
   double seconds = 0;
   // Whether the user named the property, so that comparing no case is a gap.
   bool asked = false;

@@ -20,13 +20,13 @@ constexpr int kCrowdedCasesMax = 4;
 // What this many hits have in common is taken for the finding's cause, and avoided.
 constexpr int kHitsBeforeSteering = 6;
 
-// Real weights get few cases, so the world sizes take turns, the largest first. A mapping may have
+// Real weights get few cases, so the world sizes take turns, the largest first. A mapping or a trainer may have
 // time for one case only, so its first has several ranks.
 uint64_t SeedOfDraw(const Domain& domain, uint64_t seed, int64_t draw) {
   constexpr int kRedrawsMax = 1000;
   seed = MixSeed(seed, std::to_string(draw));
   const std::vector<int>& worlds = domain.worlds();
-  const bool opens_mapping = domain.subject().is_mapping && draw == 0;
+  const bool opens_mapping = (domain.subject().is_mapping || domain.subject().is_trainer()) && draw == 0;
   if (!(domain.subject().has_weights || opens_mapping) || domain.pinned()) return seed;
   const int world = opens_mapping ? worlds[worlds.size() > 1 && worlds[0] == 1 ? 1 : 0]
                                   : worlds.rbegin()[draw % std::ssize(worlds)];
@@ -131,8 +131,9 @@ std::optional<Turn> Search::Next() {
     return Next();
   }
   if (late || now.cases_run >= now.budget.cases) return std::nullopt;
-  const Case test_case =
-      DrawWholeCase(trial_, *now.domain, SeedOfDraw(*now.domain, now.seed, now.draws++));
+  const Case test_case = TakeTurns(
+      *now.domain, DrawWholeCase(trial_, *now.domain, SeedOfDraw(*now.domain, now.seed, now.draws++)),
+      now.seed, now.cases_run);
   return Turn{test_case, result_, ReasonToSteer(test_case), always_fresh_, now.golden};
 }
 
@@ -207,6 +208,7 @@ Lesson Search::Observe(const Turn& turn, const Attempt& attempt) {
   }
   if (verdict.compared()) {
     result_.tolerance_used = std::max(result_.tolerance_used, verdict.tolerance_used);
+    result_.interruptions += attempt.interruptions;
     for (const StepMemory& memory : attempt.memory) {
       MemoryPeak& most = result_.peaks[{memory.step, memory.ranks.size()}];
       if (memory.peak() >= most.memory.peak()) most = {turn.test_case, memory};
@@ -289,7 +291,9 @@ void Search::Investigate(Failure failure) {
   // A fresh world may have shown another fault than the warm one did, and one that was found
   // before.
   if (MergeLast()) return;
-  if (budget.runs_max == 0) return investigation.Diagnose();
+  // Each run that stalls costs a whole deadline.
+  hopeless_ |= kept.code() == Code::kStalled;
+  if (budget.runs_max == 0 || kept.code() == Code::kStalled) return investigation.Diagnose();
   investigation.Minimize(budget);
   if (!MergeLast()) investigation.Explain(budget.duration_max / 3);
 }

@@ -18,6 +18,7 @@ using InventoryPointer = std::shared_ptr<const Inventory>;
 
 constexpr size_t kDescriptionsMax = 256;
 constexpr size_t kHistoryMax = 256;
+constexpr const char* kNoSharedFolder = "the machines of a cluster share no folder for saved files";
 
 State CastLike(State source, const Report& state) {
   for (NamedTensor& entry : source) {
@@ -140,6 +141,7 @@ Trial::Description Trial::DescribeAnew(const Build& build, bool control) {
       return Verdict::Of(Outcome::kNotRun, "the subject's where excludes the parameters");
     }
   }
+  if (subject_.is_trainer()) return std::make_shared<const Inventory>();
   Steps steps = BuildSteps(build, !executor_.HasValues(), control);
   steps.push_back({Op::kDescribe});
   const bool fills_meta =
@@ -207,7 +209,7 @@ bool Trial::Excludes(const Case& test_case) {
 std::shared_ptr<const TraceMap> Trial::MapOf(const Case& test_case) {
   const Lab lab = MakeLab({});
   const InventoryPointer model = lab.admit(test_case);
-  if (model == nullptr || !executor_.HasValues()) return nullptr;
+  if (model == nullptr || !executor_.HasValues() || subject_.is_trainer()) return nullptr;
   if (!subject_.is_mapping) return MapOfSubject(lab, test_case, *model);
   return TraceOnRanks(lab, model->state, test_case.data_seed,
                       ProbingOfMapping(subject_, test_case, *model))
@@ -218,7 +220,7 @@ Lab Trial::MakeLab(const TrialOptions& options) {
   const auto admit = [this](const Case& test_case) {
     return Exclusion(test_case) ? nullptr : Inventoried(test_case.model);
   };
-  return {executor_, subject_, rules_, admit, options.fresh, options.explains};
+  return {executor_, subject_, rules_, admit, options.fresh, options.explains, nullptr, &shared_runs_};
 }
 
 Attempt Trial::RunMapping(const Case& test_case, const TrialOptions& options) {
@@ -236,7 +238,19 @@ Attempt Trial::RunMapping(const Case& test_case, const TrialOptions& options) {
   return FindProperty(test_case.property).check_mapping(lab, test_case);
 }
 
+Attempt Trial::RunTrainer(const Case& test_case, const TrialOptions& options) {
+  if (const auto reason = Exclusion(test_case)) return {Verdict::Of(Outcome::kNotRun, *reason)};
+  const Description model = Describe(test_case.model, false);
+  if (const auto* verdict = std::get_if<Verdict>(&model)) return {*verdict};
+  if (!executor_.HasValues())
+    return {Verdict::Of(Outcome::kNotRun, "a trainer computes values, which fake ranks do not have")};
+  if (!executor_.CaseFolder()) return {Verdict::Of(Outcome::kNotRun, kNoSharedFolder)};
+  Attempt attempt = FindProperty(test_case.property).check_trainer(MakeLab(options), test_case);
+  return attempt;
+}
+
 Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
+  if (subject_.is_trainer()) return RunTrainer(test_case, options);
   if (!test_case.after.empty()) {
     Case last = test_case;
     TrialOptions warm = options;
@@ -452,8 +466,7 @@ void Trial::Perform(const Setting& setting, const TrialOptions& options, bool tr
     attempt.verdict.notes.insert("memory is counted only for Python subjects on real ranks");
   const std::optional<fs::path> folder = plan.keeps_files ? executor_.CaseFolder() : fs::path();
   if (!folder) {
-    attempt.verdict =
-        Verdict::Of(Outcome::kNotRun, "the machines of a cluster share no folder for saved files");
+    attempt.verdict = Verdict::Of(Outcome::kNotRun, kNoSharedFolder);
     return;
   }
   for (Stage& stage : plan.stages) {

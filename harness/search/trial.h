@@ -31,7 +31,7 @@ struct TrialOptions {
   const Golden* golden = nullptr;
   // For a control: the call of PyTorch's that the subject's own load made, which it repeats.
   const HookTrace* call = nullptr;
-  // Has a mapping's property look for the cause of its finding.
+  // Has the property of a mapping or a trainer look for the cause of its finding.
   bool explains = false;
 };
 
@@ -69,6 +69,7 @@ class Trial {
   // Why the subject or its `where` excludes the case's world, or the world that it saves from.
   std::optional<std::string> Exclusion(const Case& test_case);
   Attempt RunMapping(const Case& test_case, const TrialOptions& options);
+  Attempt RunTrainer(const Case& test_case, const TrialOptions& options);
   Attempt RunAlone(const Case& test_case, const TrialOptions& options, bool wide);
   Attempt RunOnce(const Case& test_case, const TrialOptions& options, bool wide, bool traces);
   // Why a case that ran counts as not run after all, if it does.
@@ -95,6 +96,7 @@ class Trial {
   std::map<std::string, std::optional<std::string>> exclusions_;
   Layouts layouts_;
   std::deque<Case> history_;
+  std::map<std::string, Evidence> shared_runs_;
   Expects is_expected_;
   WeightStore weights_{executor_, subject_};
 };

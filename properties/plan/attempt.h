@@ -14,6 +14,28 @@ namespace shardcheck {
 // How a map was found.
 enum class Traced : uint8_t { kMapping, kShard, kLoad, kFiles };
 
+// The life of one world of a trainer: it may load, and then it steps and saves.
+struct Leg {
+  int world = 1;
+  // The steps that its load may return, oldest first. Empty if it does not load.
+  std::vector<int> loads;
+  // Its last step. After an asynchronous save there, it makes one more.
+  int until = 0;
+  // The steps after which it saves.
+  std::vector<int> saves;
+  // What else is done once it has made so many steps, after its save or its load.
+  std::map<int, Steps> also;
+};
+
+// The legs that a trainer's folder has seen.
+struct Course {
+  std::vector<Leg> legs;
+  // The length of the straight run.
+  int steps = 0;
+  // Whether any save has returned something with a result.
+  bool asynchronous = false;
+};
+
 // One run of one case.
 struct Attempt {
   Verdict verdict;
@@ -39,6 +61,11 @@ struct Attempt {
   Traced traced = Traced::kMapping;
   // A cause that an experiment confirmed, if one was asked for.
   std::string cause;
+  Course course;
+  // How many interruptions of a save it recovered from.
+  int interruptions = 0;
+  // A copy of the folder that an interrupted save left, unless it was large.
+  std::shared_ptr<const ScratchFolder> left;
 
   // One device's stage, and the last that ran after it. Each has no ranks if there is none.
   const Evidence& reference() const;
@@ -65,6 +92,8 @@ struct Lab {
   bool explains = false;
   // A golden's map, which takes the place of every other judge.
   const TraceMap* recorded = nullptr;
+  // Runs that several cases of a trainer have in common, by their world and steps.
+  std::map<std::string, Evidence>* shared_runs = nullptr;
 };
 
 }  // namespace shardcheck

@@ -14,6 +14,8 @@ inline constexpr const char* kCallsReport = "calls";
 struct Inventory {
   // Takes the reports of a "describe" step, and kCallsReport if there is one.
   explicit Inventory(const RankRecord& record);
+  // A trainer's, which has no plain model.
+  Inventory() = default;
 
   // Parameters and buffers by their path in the module tree.
   Report live;

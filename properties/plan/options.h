@@ -19,6 +19,8 @@ struct Option {
   Names values = {"no", "yes"};
   // Whether the default is drawn no more often than the others.
   bool even = false;
+  // Whether a search goes through all values before it draws one again. Such an option is even.
+  bool in_turn = false;
   // Whether the default is a choice like any other, and so is named in descriptions and features.
   bool always_named = false;
   // For an option whose default is "the same as the case's": that value, which is not stored.

@@ -97,6 +97,11 @@ void RequireDescriptors(int error, const fs::path& path) {
       fmt::format("no file descriptor is left to open {}; raise `ulimit -n`", path.string()));
 }
 
+void CopyFolder(const fs::path& from, const fs::path& to) {
+  std::error_code ignored;
+  fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::copy_symlinks, ignored);
+}
+
 ScratchFolder::ScratchFolder() {
   std::error_code error;
   const fs::path root = fs::temp_directory_path(error);

@@ -25,6 +25,9 @@ void RequireWritable(const fs::path& path);
 // fault, and must not be passed over as unreadable.
 void RequireDescriptors(int error, const fs::path& path);
 
+// Copies what can be copied, and links as links.
+void CopyFolder(const fs::path& from, const fs::path& to);
+
 // A private temporary folder, removed with this object.
 class ScratchFolder {
  public:

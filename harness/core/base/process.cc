@@ -15,9 +15,7 @@
 #include "harness/core/base/text.h"
 
 namespace shardcheck {
-namespace {
-
-[[noreturn]] void BecomeProgram(const std::vector<std::string>& words,
+void BecomeProgram(const std::vector<std::string>& words,
                                 const std::map<std::string, std::string>& environment,
                                 const fs::path& log) {
   setpgid(0, 0);
@@ -35,7 +33,7 @@ namespace {
   _exit(127);
 }
 
-}  // namespace
+int ShellCode(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status); }
 
 std::string ProcessResult::LastLines(size_t count) const {
   std::vector<std::string> lines = Split(output, '\n');
@@ -65,8 +63,7 @@ ProcessResult RunProcess(const std::vector<std::string>& words,
     waitpid(child, nullptr, 0);
     throw;
   }
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-          ReadTail(log, kOutputBytesMax)};
+  return {ShellCode(status), ReadTail(log, kOutputBytesMax)};
 }
 
 fs::path OwnExecutable() {

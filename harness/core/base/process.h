@@ -23,6 +23,14 @@ struct ProcessResult {
 ProcessResult RunProcess(const std::vector<std::string>& words,
                          const std::map<std::string, std::string>& environment = {});
 
+// In a forked child: runs a program in a process group of its own, with its output in `log`.
+[[noreturn]] void BecomeProgram(const std::vector<std::string>& words,
+                                const std::map<std::string, std::string>& environment,
+                                const fs::path& log);
+
+// The code of a ProcessResult for a status that `wait` gave.
+int ShellCode(int status);
+
 // The file of the running program.
 fs::path OwnExecutable();
 

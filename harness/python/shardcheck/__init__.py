@@ -3,7 +3,7 @@
 import sys
 
 from ._moved import MovedModules
-from .api import Context, Subject, changing, choice, ints, invariant, mapping, subject, tolerance
+from .api import Context, Subject, changing, choice, ints, invariant, mapping, subject, tolerance, trainer
 from .calls import on_ranks
 
 sys.meta_path.append(MovedModules())
@@ -19,4 +19,5 @@ __all__ = [
     "on_ranks",
     "subject",
     "tolerance",
+    "trainer",
 ]

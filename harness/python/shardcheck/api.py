@@ -248,12 +248,34 @@ MAPPING_ARGUMENTS = (
 )
 
 
+def declare(
+    kind: type[Subject], word: str, known: Sequence[str], build: Any, arguments: dict[str, Any]
+) -> Any:
+    for name in arguments:
+        if name not in known:
+            raise TypeError(f"{word}() has no argument '{name}'; it takes {', '.join(known)}")
+    if build is not None:
+        return kind(build, **arguments)
+    return lambda function: kind(function, **arguments)
+
+
 def mapping(build: Callable[..., Any] | None = None, **arguments: Any) -> Any:
     """Marks a function that builds a source, whose checkpoint `load` puts into a destination."""
-    for name in arguments:
-        if name not in MAPPING_ARGUMENTS:
-            known = ", ".join(MAPPING_ARGUMENTS)
-            raise TypeError(f"mapping() has no argument '{name}'; it takes {known}")
-    if build is not None:
-        return MappingSubject(build, **arguments)
-    return lambda function: MappingSubject(function, **arguments)
+    return declare(MappingSubject, "mapping", MAPPING_ARGUMENTS, build, arguments)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainerSubject(Subject):
+    """A builder of a training loop that can step, save and load."""
+
+    dtype: Any = None
+    reshards: bool = False
+    steps: int = 8
+
+
+TRAINER_ARGUMENTS = ("params", "steps", "where", "reshards", "tolerances", "properties", "about")
+
+
+def trainer(build: Callable[..., Any] | None = None, **arguments: Any) -> Any:
+    """Marks a function of (ctx, **params) that returns an object with step, save and load."""
+    return declare(TrainerSubject, "trainer", TRAINER_ARGUMENTS, build, arguments)

@@ -43,6 +43,8 @@ void SetRankEnvironment(int hash_seed, const std::string& interface) {
                            "TORCHINDUCTOR_COMPILE_THREADS", "PYTORCH_NVML_BASED_CUDA_CHECK"}) {
     setenv(name, "1", 1);
   }
+  // Importing pyarrow would start a thread, and a file that does so is imported in every rank.
+  setenv("JE_ARROW_MALLOC_CONF", "background_thread:false", 0);
   // glibc then fills new memory, so `to_empty` cannot return an earlier case's right answer.
   setenv("MALLOC_PERTURB_", "180", 0);
 }

@@ -35,6 +35,10 @@ bool EndedCleanly(const RankRecord& record, const Backend& backend) {
          record.error_text.find("gloo") == std::string::npos;
 }
 
+Json PerformRequest(const std::string& subject, const Steps& steps, const Json& source) {
+  return {{"op", "perform"}, {"subject", subject}, {"steps", EncodeSteps(steps)}, {"source", source}};
+}
+
 }  // namespace
 
 Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers)
@@ -78,10 +82,7 @@ Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps
                        const State& source, bool fresh) {
   std::string blob;
   const bool can_map = peers_ == nullptr && !servers_.front()->compiled();
-  Json request = {{"op", "perform"},
-                  {"subject", subject},
-                  {"steps", EncodeSteps(steps)},
-                  {"source", EncodeState(source, blob, can_map)}};
+  Json request = PerformRequest(subject, steps, EncodeState(source, blob, can_map));
   if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
     return Simulate(world, std::move(request), blob, fresh);
   }
@@ -92,6 +93,15 @@ Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps
   const std::vector<int> run = FakeRanks(world);
   for (size_t i = 0; i < run.size(); ++i) records[run[i]] = std::move(evidence.ranks[i]);
   evidence.ranks = std::move(records);
+  return evidence;
+}
+
+Evidence Pool::PerformAlone(const std::string& subject, int world, const Steps& steps) {
+  const WarmWorld alone = StartWorld(world);
+  fs::create_directory(alone.world->folder() / "shared");
+  const std::vector<Packet> requests(world, Pack(PerformRequest(subject, steps, Json::array())));
+  Evidence evidence = alone.world->Exchange(requests, {step_timeout_, kFreshSettle, true});
+  evidence.fresh = true;
   return evidence;
 }
 

@@ -35,6 +35,7 @@ class Pool : public Executor {
 
   Evidence Perform(const std::string& subject, int world, const Steps& steps, const State& source,
                    bool fresh) override;
+  Evidence PerformAlone(const std::string& subject, int world, const Steps& steps) override;
   void Reset() override { worlds_.clear(); }
   std::optional<std::string> Lacks(const std::string& capability) override;
   bool HasValues() const override { return backend_.ranks != "fake"; }

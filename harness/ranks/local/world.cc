@@ -93,7 +93,7 @@ Evidence World::Exchange(const std::vector<Packet>& requests, const Patience& pa
 
     if (AnyFailed(evidence)) {
       if (!failed_at) failed_at = Clock::now();
-      if (HasSettled(evidence) || Since(*failed_at) > patience.settle) {
+      if (HasSettled(evidence, patience) || Since(*failed_at) > patience.settle) {
         return Conclude(std::move(evidence), Evidence::End::kFailed);
       }
     } else if (!AnyEnded(evidence, Ending::kRunning)) {
@@ -166,7 +166,7 @@ void World::AwaitNews(Seconds patience) const {
   Await(std::move(interests), patience);
 }
 
-bool World::HasSettled(const Evidence& evidence) const {
+bool World::HasSettled(const Evidence& evidence, const Patience& patience) const {
   for (int rank = 0; rank < size(); ++rank) {
     const Ending ending = evidence.ranks[rank].ending;
     // A closed socket is a death that has not been reported yet. Its peers' errors come first.
@@ -174,7 +174,8 @@ bool World::HasSettled(const Evidence& evidence) const {
     if (ending != Ending::kRunning) continue;
     const std::optional<Unmatched> unmatched = FindUnmatched(evidence.ranks, rank);
     const auto has_ended = [&](int peer) {
-      return evidence.ranks[peer].ending != Ending::kRunning;
+      const Ending of_peer = evidence.ranks[peer].ending;
+      return of_peer != Ending::kRunning && (of_peer != Ending::kCrashed || !patience.for_handlers);
     };
     if (!unmatched || std::none_of(unmatched->absent.begin(), unmatched->absent.end(), has_ended)) {
       return false;
@@ -200,9 +201,11 @@ bool World::ProveDeadlock(Evidence& evidence) {
     }
     return true;
   };
-  if (!every_running([&](int rank) { return FindUnmatched(evidence.ranks, rank).has_value(); })) {
-    return false;
-  }
+  const auto may_wait = [&](int rank) {
+    const std::optional<Unmatched> unmatched = FindUnmatched(evidence.ranks, rank);
+    return unmatched && !unmatched->call->background;
+  };
+  if (!every_running(may_wait)) return false;
   SampleStacks(evidence);
   const auto is_stuck = [&](int rank) {
     return IsWaiting(evidence.ranks[rank].stack) || AwaitsUnmatched(evidence, rank);

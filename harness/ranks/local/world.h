@@ -13,6 +13,8 @@ struct Patience {
   Seconds step;
   // Once a rank has failed, how long those that are still working get to end by themselves.
   Seconds settle;
+  // Whether those who wait for a dead rank get that time too, to handle the error that is coming.
+  bool for_handlers = false;
 };
 
 // Rank processes that are supervised together. They are killed with this object.
@@ -54,7 +56,7 @@ class World {
   // Returns whether anything was heard.
   bool Listen(Evidence& evidence);
   void AwaitNews(Seconds patience) const;
-  bool HasSettled(const Evidence& evidence) const;
+  bool HasSettled(const Evidence& evidence, const Patience& patience) const;
   bool AwaitsUnmatched(const Evidence& evidence, int rank) const;
   bool ProveDeadlock(Evidence& evidence);
   void SampleStacks(Evidence& evidence);

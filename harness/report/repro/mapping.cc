@@ -57,7 +57,7 @@ class MappingScript {
     blanks_.Set("golden", false);
     blanks_.Set("fsdp1", false);
     blanks_.values.insert(
-        {{"params", Join(BuildArguments(scene_, built.at("params")), ", ")},
+        {{"params", Join(BuildArguments(scene_.model, built.at("params")), ", ")},
          {"torch_dtype",
           "torch." + (built.at("dtype").is_null() ? "float32" : built["dtype"].get<std::string>())},
          {"kept", PythonLiteral(kept)},

@@ -7,6 +7,7 @@
 #include "harness/core/base/text.h"
 #include "harness/protocol/program.h"
 #include "harness/report/repro/scene.h"
+#include "harness/report/repro/trainer.h"
 
 namespace shardcheck {
 namespace {
@@ -29,7 +30,7 @@ bool UsesHelpers(const fs::path& file, std::set<fs::path>& seen) {
   constexpr size_t kSourceBytesMax = 4 << 20;
   static const Names declarations = Split(
       " from import as shardcheck sc subject Subject Context ints choice changing invariant "
-      "tolerance mapping",
+      "tolerance mapping trainer",
       ' ');
   if (!seen.insert(file).second) return false;
   for (std::string line : Split(ReadTail(file, kSourceBytesMax), '\n')) {
@@ -49,8 +50,10 @@ bool UsesHelpers(const fs::path& file, std::set<fs::path>& seen) {
   return false;
 }
 
-bool NeedsPackage(const ReproContext& context, const Scene& scene) {
+bool NeedsPackage(const ReproContext& context, const Failure& failure) {
   std::set<fs::path> seen;
+  if (failure.finding().ordeal) return UsesHelpers(context.subject_file, seen);
+  const Scene scene(context, failure);
   return scene.blanks.Has("subject") &&
          (scene.blanks.Has("elsewhere") || UsesHelpers(context.subject_file, seen));
 }
@@ -171,12 +174,27 @@ exec "${{1:-$program}}" {} "$here/case.json"
                      ShellWord(context.subject_places.back()), kReplayFlag);
 }
 
+std::string TrainerScript(const ReproContext& context, const Failure& failure) {
+  Blanks blanks = BackendBlanks(context);
+  const Inventory& model = *failure.attempt.model;
+  Names arguments = BuildArguments(model, failure.smallest.model.params);
+  arguments.insert(arguments.begin(), "");
+  blanks.values["more_params"] = Join(arguments, ", ");
+  blanks.Set("options", !model.live.facts().value("options", Json::object()).empty());
+  blanks.blocks["story"] = Comment(context.story);
+  DescribeSubject(context, blanks);
+  DescribeTrainer(failure, blanks);
+  if (failure.finding().kind() == Kind::kHang) blanks.values["seconds"] = "30";
+  return LayOut(Prune(Expand("trainer_script", blanks)));
+}
+
 }  // namespace
 
 std::string ReproScript(const ReproContext& context, const Failure& failure) {
+  if (failure.finding().ordeal) return TrainerScript(context, failure);
   const Scene scene(context, failure);
   Blanks blanks = scene.blanks;
-  blanks.Set("package", NeedsPackage(context, scene));
+  blanks.Set("package", NeedsPackage(context, failure));
   blanks.Set("options", !scene.model.live.facts().value("options", Json::object()).empty());
   blanks.blocks["story"] = Comment(context.story);
   DescribeSubject(context, blanks);
@@ -205,7 +223,7 @@ fs::path WriteRepro(const ReproContext& context, const Failure& failure, const f
     fs::permissions(folder / "repro.sh", fs::perms::owner_exec, fs::perm_options::add, ignored);
     return folder / "repro.sh";
   }
-  if (NeedsPackage(context, Scene(context, failure))) {
+  if (NeedsPackage(context, failure)) {
     for (const auto& [path, text] : EmbeddedFiles()) {
       if (path.starts_with(kPythonFolder))
         WriteFile(folder / path.substr(kPythonFolder.size()), text);

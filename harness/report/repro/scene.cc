@@ -121,19 +121,11 @@ void NoteModel(Scene& scene) {
 
 }  // namespace
 
-Scene::Scene(const ReproContext& context, const Failure& failure)
-    : failure(failure),
-      attempt(AttemptToRepeat(context, failure)),
-      finding(attempt.verdict.finding),
-      model(*attempt.model) {
+Blanks BackendBlanks(const ReproContext& context) {
   const bool fake = context.ranks == "fake";
-  blanks.Set("subject",
-             &attempt == &failure.attempt && !HoldsGeneratedModels(context.subject_file));
+  Blanks blanks;
   blanks.Set("fake", fake);
-  blanks.Set("wide", attempt.wide);
-  blanks.Set("resizes", failure.smallest.model.params != failure.smallest.saved.params);
   blanks.Set("cuda", !fake && context.device == "cuda");
-  blanks.Set("golden", failure.golden != nullptr && blanks.Has("subject"));
   blanks.values = {{"backend", context.ranks == "nccl" ? "\"nccl\"" : "\"gloo\""},
                    {"device", Dump(fake ? "meta" : context.device)},
                    {"mesh_device", Dump(fake ? "cpu" : context.device)},
@@ -142,6 +134,20 @@ Scene::Scene(const ReproContext& context, const Failure& failure)
                    {"hang_seconds", std::to_string(kHangSeconds)},
                    {"seconds", std::to_string(kPatienceSeconds)},
                    {"result", ""}};
+  return blanks;
+}
+
+Scene::Scene(const ReproContext& context, const Failure& failure)
+    : failure(failure),
+      attempt(AttemptToRepeat(context, failure)),
+      finding(attempt.verdict.finding),
+      model(*attempt.model) {
+  blanks = BackendBlanks(context);
+  blanks.Set("subject",
+             &attempt == &failure.attempt && !HoldsGeneratedModels(context.subject_file));
+  blanks.Set("wide", attempt.wide);
+  blanks.Set("resizes", failure.smallest.model.params != failure.smallest.saved.params);
+  blanks.Set("golden", failure.golden != nullptr && blanks.Has("subject"));
   blanks.blocks = {{"snapshot", {}}, {"watch", {}}, {"recipes", {}}};
   NoteModel(*this);
   NoteRecipes(*this);

@@ -11,6 +11,9 @@
 
 namespace shardcheck {
 
+// What every script needs to know of the ranks and the device.
+Blanks BackendBlanks(const ReproContext& context);
+
 struct Scene {
   // Both references must outlive the scene.
   Scene(const ReproContext& context, const Failure& failure);
@@ -49,7 +52,7 @@ struct Statement {
 using Program = std::vector<Statement>;
 
 // "rows=3" for each parameter.
-Names BuildArguments(const Scene& scene, const Json& params);
+Names BuildArguments(const Inventory& model, const Json& params);
 
 // The first `count` steps of the plan's stage at `stage`.
 Program ProgramOf(const Scene& scene, size_t stage, size_t count);

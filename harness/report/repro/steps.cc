@@ -103,7 +103,7 @@ Blanks WithArguments(const Scene& scene, const Json& arguments, Blanks blanks) {
 void Advance(const Scene& scene, const Step& step, Blanks& blanks) {
   const Json& arguments = step.arguments;
   if (step.op == Op::kBuild) {
-    const Names words = BuildArguments(scene, arguments.at("params"));
+    const Names words = BuildArguments(scene.model, arguments.at("params"));
     blanks.values["build"] =
         blanks.Has("subject") ? "subject.build(" + Join(words, ", ") + ")" : "build()";
     const bool casts = blanks.Has("subject") && !arguments.at("dtype").is_null() &&
@@ -173,8 +173,8 @@ Lines EitherWay(const Scene& scene, const Statement& statement) {
 }  // namespace
 
 // A parameter whose value JSON cannot spell, such as a class, is taken from the subject's space.
-Names BuildArguments(const Scene& scene, const Json& params) {
-  const Json options = scene.model.live.facts().value("options", Json::object());
+Names BuildArguments(const Inventory& model, const Json& params) {
+  const Json options = model.live.facts().value("options", Json::object());
   Names arguments;
   for (const auto& [name, value] : params.items()) {
     std::string text = PythonLiteral(value);

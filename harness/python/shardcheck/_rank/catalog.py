@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, MappingSubject, Subject
+from ..api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, MappingSubject, Subject, TrainerSubject
 from .packages import admit_neighbours
 
 # The users' files that this process has run.
@@ -156,4 +156,6 @@ def describe_subject(name: str, subject: Subject) -> dict[str, Any]:
         description.update(is_mapping=True, drops=list(subject.drops), keeps=list(subject.keeps))
         hooks += [n for n in ("declares", "update", "sync") if getattr(subject, n) is not None]
         description.update(trained=list(subject.trained))
+    if isinstance(subject, TrainerSubject):
+        description.update(steps=spelling(subject.steps))
     return description

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,9 @@ def recording_kernel(name: str, operator: Any, send: Send) -> Callable[..., Any]
         except (KeyError, IndexError, ValueError, RuntimeError):
             # A group made outside torch.distributed's registry, or a peer that c10d will refuse.
             call = {"event": "collective", "op": name, "group": "", "members": []}
+        # Autograd's threads are not Python's, and the main thread waits for them.
+        if type(threading.current_thread()).__name__ not in ("_MainThread", "_DummyThread"):
+            call["background"] = True
         send(call)
         with core._ExcludeDispatchKeyGuard(below):
             return operator(*args, **kwargs)
@@ -74,15 +78,26 @@ def spy(module: Any, name: str, on_call: Callable[[dict[str, Any]], None]) -> No
     setattr(module, name, spied)
 
 
+@functools.lru_cache(None)
+def collective_operators() -> dict[str, Any]:
+    names = (qualified.partition("::") for qualified in torch._C._dispatch_get_all_op_names())
+    operators = {
+        name: getattr(torch.ops.c10d, name).default
+        for namespace, _, name in names
+        if namespace == "c10d" and "." not in name
+    }
+    return {
+        name: operator
+        for name, operator in operators.items()
+        if any(argument.name == "process_group" for argument in operator._schema.arguments)
+    }
+
+
 def start_ledger(send: Send) -> None:
     library = torch.library.Library("c10d", "IMPL")
     _libraries.append(library)
-    for qualified in torch._C._dispatch_get_all_op_names():
-        namespace, _, name = qualified.partition("::")
-        if namespace == "c10d" and "." not in name:
-            operator = getattr(torch.ops.c10d, name).default
-            if any(argument.name == "process_group" for argument in operator._schema.arguments):
-                library.impl(name, recording_kernel(name, operator, send), _KEY)
+    for name, operator in collective_operators().items():
+        library.impl(name, recording_kernel(name, operator, send), _KEY)
 
     def on_new_group(arguments: dict[str, Any]) -> None:
         members = list(arguments.get("global_ranks_in_group", ()))

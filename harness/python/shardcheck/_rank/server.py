@@ -55,6 +55,7 @@ class Server:
         self.wire = wire
         self.subjects = subjects
         self.ranks: set[int] = set()
+        self.started_by_import = set(own_children())
         self.wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def serve(self) -> None:
@@ -85,6 +86,9 @@ class Server:
                     how = "code" if ended.si_code == os.CLD_EXITED else "signal"
                     self.wire.send({"event": "exited", "pid": ended.si_pid, how: ended.si_status})
                 os.waitpid(ended.si_pid, 0)
+        # A rank keeps its own orphans, so these have outlived theirs.
+        for orphan in set(own_children()) - self.ranks - self.started_by_import:
+            kill_group(orphan)
 
     def fork(self, descriptor: int, log: str, stacks: str) -> None:
         sys.stdout.flush()
@@ -101,6 +105,7 @@ class Server:
         try:
             os.setpgid(0, 0)
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            prctl(_PR_SET_CHILD_SUBREAPER, 1)
             if os.getppid() != server:
                 os._exit(1)
             signal.set_wakeup_fd(-1)
@@ -140,7 +145,12 @@ def count_threads() -> int:
 
 def start(wire: Wire, request: dict[str, Any]) -> None:
     path = request["file"]
-    subjects = functools.lru_cache(None)(lambda: import_subjects(path) if path else {})
+
+    @functools.lru_cache(None)
+    def subjects() -> Any:
+        with importlib.import_module("shardcheck._observe.generators").noting_seeds():
+            return import_subjects(path) if path else {}
+
     importing = "torch"
     try:
         torch = importlib.import_module("torch")
@@ -148,6 +158,7 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
         importlib.import_module("shardcheck._rank.rank")
         importlib.import_module("shardcheck._steps.hooks").watch_state_calls()
         importing = "file"
+        importlib.import_module("shardcheck._rank.warming").warm_up()
         threads = count_threads()
         if request["preload"]:
             subjects()

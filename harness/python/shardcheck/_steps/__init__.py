@@ -68,6 +68,16 @@ from .stores import (
     step_use_folder,
 )
 from .sync import step_sync, step_trainer, step_update_trainer
+from .trainers import (
+    step_await_save,
+    step_build_trainer,
+    step_load_trainer,
+    step_observe_restored,
+    step_save_trainer,
+    step_train,
+)
+from .transplant import step_keep_state, step_observe_state, step_put_back
+from .watching import step_signal_watch, step_watch_files
 
 STEPS: dict[str, Callable[..., None]] = {
     "admit": step_admit,
@@ -125,6 +135,17 @@ STEPS: dict[str, Callable[..., None]] = {
     "trainer": step_trainer,
     "update:trainer": step_update_trainer,
     "sync": step_sync,
+    "build:trainer": step_build_trainer,
+    "step": step_train,
+    "save:trainer": step_save_trainer,
+    "save:result": step_await_save,
+    "load:trainer": step_load_trainer,
+    "observe:restored": step_observe_restored,
+    "observe:state": step_observe_state,
+    "prepare:keep": step_keep_state,
+    "prepare:put_back": step_put_back,
+    "prepare:watch_files": step_watch_files,
+    "prepare:signal": step_signal_watch,
 }
 
 

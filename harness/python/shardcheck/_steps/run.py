@@ -57,8 +57,11 @@ class Run:
     folders: list[Any] = dataclasses.field(default_factory=list)
     # A mapping's destination as its hooks know it.
     destination: Any = None
-    # What syncs its weights to that destination.
+    # What syncs its weights to that destination, or what a trainer's function returned.
     trainer: Any = None
+    progress: Any = None
+    # The socket to the driver's watch on file operations.
+    watch: Any = None
     # Whether a load has returned a model in place of the one that it was given.
     replaced: bool = False
     # Undoes what the case changed in the process.

@@ -1,0 +1,28 @@
+"""What every rank would otherwise do on its first use of torch, done once before the forks."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+
+import torch
+import torch.distributed as dist
+
+from .._observe.generators import global_generators
+from .ledger import collective_operators
+
+
+def warm_up() -> None:
+    """Starts no thread, touches no GPU and draws no random number."""
+    collective_operators()
+    global_generators()
+    # These are private, and only save time.
+    with contextlib.suppress(Exception):
+        importlib.import_module("torch.utils.serialization")
+        dist.BackendConfig(dist.Backend("gloo"))
+    with contextlib.suppress(Exception):
+        # DTensor works out each operator on fake tensors.
+        with importlib.import_module("torch._subclasses.fake_tensor").FakeTensorMode():
+            one = torch.ones(2, 2, device="cpu")
+            torch.zeros_like(one).add_(one).mul_(2).lerp_(one, 0.5).addcmul_(one, one)
+            one.addcdiv_(one.sqrt() / 2, one.detach().clone()).copy_(one)

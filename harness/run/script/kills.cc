@@ -1,0 +1,98 @@
+#include "harness/run/script/kills.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "harness/core/tensor/values.h"
+
+namespace shardcheck {
+
+bool IsOfResult(const std::string& path, const std::string& result) {
+  return result == "." || path == result || path.starts_with(result + "/");
+}
+
+Operations::Operations(std::vector<FileOperation> operations, const std::vector<FileOperation>& again)
+    : operations_(std::move(operations)) {
+  std::set<std::string> others;
+  for (const FileOperation& operation : again) others.insert(operation.path);
+  for (const FileOperation& operation : operations_) {
+    if (others.contains(operation.path)) steady_paths_.insert(operation.path);
+  }
+}
+
+std::string Operations::Identity(const FileOperation& operation) const {
+  return fmt::format("{} {}", Name(operation.kind),
+                     steady_paths_.contains(operation.path) ? operation.path : "");
+}
+
+std::string Operations::Pattern(const FileOperation& operation) const {
+  std::string pattern = Identity(operation);
+  std::erase_if(pattern, [](unsigned char c) { return std::isdigit(c) != 0; });
+  return pattern;
+}
+
+std::vector<Operations::Kill> Operations::ChooseKills(const std::string& result, size_t most,
+                                                      uint64_t seed) const {
+  // A result that is written once, at the end, is no save: only its first operation counts.
+  size_t end = operations_.size();
+  while (end > 0 && IsOfResult(operations_[end - 1].path, result)) --end;
+  const auto of_result = [&](const FileOperation& one) { return IsOfResult(one.path, result); };
+  const bool saves_there = end == 0 || std::any_of(operations_.begin(), operations_.begin() + static_cast<int64_t>(end), of_result);
+  if (saves_there) end = operations_.size();
+
+  const size_t middle = end / 2 + Scramble(seed) % (end / 8 + 1);
+  std::map<std::string, size_t> chosen;
+  for (size_t position = 0; position < end; ++position) {
+    const auto [entry, is_new] = chosen.emplace(Pattern(operations_[position]), position);
+    if (!is_new && entry->second < middle) entry->second = position;
+  }
+  std::vector<Kill> kills;
+  for (const auto& [pattern, position] : chosen) {
+    kills.push_back({position});
+    if (operations_[position].bytes > 1) kills.push_back({position, true});
+  }
+  if (end < operations_.size()) kills.push_back({end});
+
+  std::ranges::sort(kills, {}, [&](const Kill& kill) { return Scramble(seed + 2 * kill.position + (kill.halfway ? 1 : 0)); });
+  std::set<std::pair<FileOperation::Kind, bool>> kinds;
+  std::vector<Kill> firsts;
+  std::erase_if(kills, [&](const Kill& kill) {
+    const bool is_first = kinds.emplace(operations_[kill.position].kind, kill.halfway).second;
+    if (is_first) firsts.push_back(kill);
+    return is_first;
+  });
+  kills.insert(kills.begin(), firsts.begin(), firsts.end());
+  kills.resize(std::min(kills.size(), most));
+  std::ranges::sort(kills, {}, [](const Kill& kill) { return std::pair(kill.position, kill.halfway); });
+  return kills;
+}
+
+std::optional<Operations::Kill> Operations::LikeBefore(const Kill& kill, size_t position) const {
+  const std::string pattern = Pattern(operations_[kill.position]);
+  while (position-- > 0) {
+    if (Pattern(operations_[position]) == pattern) return Kill{position, kill.halfway};
+  }
+  return std::nullopt;
+}
+
+Trap Operations::TrapOf(const Kill& kill) const {
+  const std::string identity = Identity(operations_[kill.position]);
+  const auto is_alike = [this, identity](const FileOperation& one) { return Identity(one) == identity; };
+  auto earlier = std::count_if(operations_.begin(), operations_.begin() + static_cast<int64_t>(kill.position), is_alike);
+  const auto springs = [=](const FileOperation& one) mutable { return is_alike(one) && earlier-- == 0; };
+  return {Misfortune::kKillAll, springs, kill.halfway};
+}
+
+bool Operations::AreAllIn(const std::vector<FileOperation>& others) const {
+  std::map<std::string, int> owed;
+  const auto count = [&](const std::vector<FileOperation>& some, int each) {
+    for (const FileOperation& one : some)
+      owed[Identity(one)] += one.kind == FileOperation::Kind::kCreate ? each : 0;
+  };
+  count(operations_, 1);
+  count(others, -1);
+  return std::ranges::all_of(owed, [](const auto& entry) { return entry.second <= 0; });
+}
+
+}  // namespace shardcheck
