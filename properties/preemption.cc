@@ -13,7 +13,7 @@ namespace shardcheck {
 namespace {
 
 // Of more writes to one file, the first and last few and some between are interrupted.
-constexpr size_t kWritesPerFileMax = 32;
+constexpr size_t kWritesPerFileMax = 16;
 constexpr size_t kOuterWrites = 4;
 constexpr int64_t kCopiedBytesMax = int64_t{64} << 20;
 

@@ -212,8 +212,8 @@ def test_every_option_is_documented_with_its_values(driver):
     for name, values in re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|[^|]*\|$", table, re.MULTILINE):
         documented[name].update(re.findall(r"`(\w+)`", values))
     assert set(documented) == set(choices_for_feature(driver, "wrong=wrong"))
-    # The values of these two are world sizes and recipes.
-    for name in set(documented) - {"saved_world", "saved_shard"}:
+    # The values of these are world sizes, recipes and steps.
+    for name in set(documented) - {"saved_world", "saved_shard", "resumed_world", "stop"}:
         assert documented[name] == set(choices_for_feature(driver, f"{name}=wrong")), name
 
 
@@ -233,7 +233,7 @@ def test_subjects_pass(driver):
         if page == ONE_CASE:
             continue
         for index, (name, text) in enumerate(whole_files(page)):
-            if needs_only_torch(text) and not name.startswith("test_"):
+            if needs_only_torch(text) and "sc.trainer" not in text and not name.startswith("test_"):
                 module = f"{page.stem.replace('-', '_')}_{index}"
                 (driver.folder / f"{module}.py").write_text(text)
                 for subject in re.findall(r"^@sc\.subject.*?^def (\w+)", text, re.M | re.DOTALL):
@@ -270,6 +270,15 @@ def test_the_guide_to_mappings_shows_a_real_map(driver):
     assert driver.run("run", name, "--cases", 3, "--world", 2).code == 0
     shown = blocks(page, "text")[0].partition("\n")[2]
     assert shown in driver.run(*command_lines(page)[0]).out
+
+
+def test_the_guide_to_trainers_shows_a_real_failure(driver):
+    page = ROOT / "docs/guide/trainers.md"
+    ((name, text),) = whole_files(page)
+    (driver.folder / name).write_text(text)
+    assert_prints_the_finding(page, driver.run(*command_lines(page)[2]))
+    reference = (ROOT / "docs/reference/trainers.md").read_text()
+    assert [name for name in sc.api.TRAINER_ARGUMENTS if f"`{name}`" not in reference] == []
 
 
 def test_the_case_that_is_followed_ends_as_the_page_says(driver):

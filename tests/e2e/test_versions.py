@@ -33,6 +33,14 @@ def test_faults_are_found_as_on_the_newest_torch(driver, python):
     assert driver.repro(result.finding("floor_offset"), python=python).returncode == 1
 
 
+def test_a_trainer_is_checked_as_on_the_newest_torch(driver, python):
+    targets = [f"{FIXTURES}/trainer_faults.py::{name}" for name in ("twin", "scheduler", "in_place")]
+    options = ("--world", 2, "--cases", 1, "--no-shrink", "--python", python)
+    result = driver.run("run", *targets, *options)
+    found = {one["subject"]: one["property"] for one in result.report["findings"]}
+    assert found == {"scheduler": "resume", "in_place": "preemption"}, result
+
+
 def test_what_only_an_old_torch_refuses_is_no_finding(driver, python):
     targets = [f"{FIXTURES}/correct_models.py::{name}" for name in ("weight_norm", "hybrid")]
     result = driver.run("run", *targets, "--cases", 30, "--world", 1, "--python", python)

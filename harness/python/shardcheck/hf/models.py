@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import difflib
@@ -14,7 +15,9 @@ from typing import Any
 import torch
 
 from ..errors import BadTarget, TargetUnavailable
+from .blanks import guessed_blanks
 from .shrink import error_line
+from .sizes import edited_config
 
 # Which head a configuration gets if it names none: the first of these that has its type.
 AUTO_CLASSES = (
@@ -201,8 +204,16 @@ def read_architecture(name: str, trust_remote_code: bool = False) -> Architectur
                 name, trust_remote_code=trust_remote_code
             )
         declared = declared_class(transformers, name, config, trust_remote_code)
-        classes = [declared] if declared else classes_taking(transformers, config)
-        return first_that_builds(name, config, classes)
+        classes = [declared] if declared else list(classes_taking(transformers, config))
+        try:
+            return first_that_builds(name, config, classes)
+        except BadTarget:
+            values = config.to_dict()
+            if name in transformers.CONFIG_MAPPING:
+                with contextlib.suppress(Exception):
+                    filled = type(config).from_dict(edited_config(values, [guessed_blanks(values)]))
+                    return first_that_builds(name, filled, classes)
+            raise
     except BadTarget:
         raise
     except Exception as error:

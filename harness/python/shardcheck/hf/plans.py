@@ -45,7 +45,8 @@ def parallel_plans(kinds: list[str], config: Mapping[str, Any]) -> dict[str, Par
     """By the suffix of their subjects. `config` is the small model's."""
     heads = functools.reduce(math.gcd, counts_of(config, "heads", "kv_heads"), 0)
     experts = functools.reduce(math.gcd, counts_of(config, "experts"), 0)
-    layers = max(counts_of(config, "layers"), default=1)
+    listed = [len(kinds) for key, kinds in config.items() if key.startswith("layer") and type(kinds) is list]
+    layers = max(counts_of(config, "layers") or listed, default=1)
 
     def tensor(world: int, beside: None) -> Sizes | None:
         size = math.gcd(heads, world)
@@ -54,7 +55,7 @@ def parallel_plans(kinds: list[str], config: Mapping[str, Any]) -> dict[str, Par
         return {"tp_size": size, **({"fsdp_size": world // size} if size < world else {})}
 
     def expert(world: int, beside: str) -> Sizes | None:
-        if experts % world or (beside == "tp" and heads % world):
+        if not experts or experts % world or (beside == "tp" and heads % world):
             return None
         return {"ep_size": world, f"{beside}_size": world}
 
