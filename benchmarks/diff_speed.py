@@ -120,7 +120,8 @@ def rotary(weight: torch.Tensor) -> torch.Tensor:
 def measure_rearranged(build: Path, folder: Path) -> bool:
     base, other = folder / "base.safetensors", folder / "rearranged.safetensors"
     floor = command([build / "read_and_memcmp", base, folder / "equal.safetensors"])
-    weights = list(load_file(base).values())
+    state = load_file(base)
+    weights = [state[f"layers.{i}.weight"] for i in range(KEYS)]
     # The tensors of the other side, and the exit code.
     cases: dict[str, tuple[Callable[[], list[torch.Tensor]], int]] = {
         "renamed": (lambda: weights, 0),

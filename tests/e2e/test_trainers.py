@@ -87,9 +87,20 @@ def test_a_load_that_waits_for_ever_is_a_finding(driver):
 
 @pytest.mark.parametrize("name", ["twin", "asynchronous_twin"])
 def test_a_twin_passes(driver, name):
-    result = driver.run("run", f"{FAULTS}::{name}", *(("--world", "1,2", "--cases", 200) if THOROUGH else ("--world", 2, "--cases", 1)))
+    result = driver.run("run", f"{FAULTS}::{name}", "--world", 2, "--cases", 1)
     assert result.code == 0, result
     assert result.checks(name)[1]["interruptions"] >= 8
+
+
+if THOROUGH:
+
+    @pytest.mark.parametrize(
+        ("name", "checked"),
+        [("twin", "resume"), ("asynchronous_twin", "resume"), ("twin", "preemption")],
+    )
+    def test_a_twin_passes_many_cases(driver, name, checked):
+        options = ("--property", checked, "--world", "1,2", "--cases", 200)
+        assert driver.run("run", f"{FAULTS}::{name}", *options).code == 0
 
 
 def test_a_resume_at_another_world_size_is_held_to_the_saved_state(driver):
