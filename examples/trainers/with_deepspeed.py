@@ -1,6 +1,4 @@
-"""DeepSpeed's ZeRO in bfloat16, as it resumes by itself and with the generator and a mark."""
-
-from __future__ import annotations
+"""DeepSpeed's ZeRO in bfloat16, as it resumes by itself and with the generator."""
 
 import pathlib
 
@@ -12,7 +10,7 @@ import deepspeed.runtime.zero.muon.muon_optimizer
 import torch
 import torch.distributed as dist
 from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
-from parts import SIZES, STEPS, Regression, make_rows, mark_whole, newest_whole
+from parts import SIZES, STEPS, Regression, make_rows
 
 import shardcheck as sc
 
@@ -54,33 +52,18 @@ class Stock:
         return int(self.engine.global_steps)
 
 
-class WithLatest(Stock):
-    """Saves the generators, and trusts the file `latest`."""
-
+class Complete(Stock):
     def save(self, folder: pathlib.Path) -> None:
         generators = [None] * self.ctx.world
         dist.all_gather_object(generators, torch.get_rng_state())
         self.engine.save_checkpoint(str(folder), client_state={"generators": generators})
 
-    def choose(self, folder: pathlib.Path) -> str | None:
-        return None
-
     def load(self, folder: pathlib.Path) -> int:
-        _, client = self.engine.load_checkpoint(str(folder), self.choose(folder))
+        _, client = self.engine.load_checkpoint(str(folder))
         torch.set_rng_state(client["generators"][self.ctx.rank])
         return int(self.engine.global_steps)
 
 
-class Complete(WithLatest):
-    def save(self, folder: pathlib.Path) -> None:
-        super().save(folder)
-        mark_whole(folder / f"global_step{self.engine.global_steps}")
-
-    def choose(self, folder: pathlib.Path) -> str | None:
-        return newest_whole(folder).name
-
-
 PARAMS = dict(SIZES, stage=sc.choice(1, 2, 3))
 stock = sc.trainer(Stock, params=PARAMS, steps=STEPS)
-with_latest = sc.trainer(WithLatest, params=PARAMS, steps=STEPS)
 complete = sc.trainer(Complete, params=PARAMS, steps=STEPS)
