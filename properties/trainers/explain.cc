@@ -13,7 +13,7 @@ constexpr int kExperimentsMax = 32;
 using Suspects = std::vector<Changed>;
 
 struct Differences {
-  // Nearest first, and none inside another.
+  // None is inside another. Flags and names, which a load may well set, come last.
   Suspects suspects;
   // The first two parts of each one's path, such as "trainer.optimizer".
   std::map<std::string, std::string> owners;
@@ -24,12 +24,14 @@ struct Differences {
 Differences FindDifferences(const Evidence& straight, const Evidence& again,
                             const Evidence& departed) {
   Differences found;
+  std::set<std::string> flags;
   for (const Sighting& expected : Sightings(straight, kStateReport)) {
     const Report* actual = departed.ranks.at(expected.rank).Find(kStateReport);
     const Report* repeated = again.ranks.at(expected.rank).Find(kStateReport);
     if (actual == nullptr || repeated == nullptr) continue;
     const auto parents =
         expected.report->facts().at("parents").get<std::map<std::string, std::string>>();
+    flags.merge(expected.report->facts().at("flags").get<std::set<std::string>>());
     std::set<std::string> covered;
     for (const Holding& holding : expected.report->holdings()) {
       const std::string& key = holding.key;
@@ -46,6 +48,7 @@ Differences FindDifferences(const Evidence& straight, const Evidence& again,
       if (found.owners.emplace(key, owner).second) found.suspects.push_back(*change);
     }
   }
+  std::ranges::stable_partition(found.suspects, [&](const Changed& one) { return !flags.contains(one.key); });
   return found;
 }
 

@@ -11,7 +11,7 @@ PACKAGES = {
     "transformers": ("marked", "resume", "global generator"),
     "lightning": ("complete", "resume", "last_epoch"),
     "accelerate": ("marked", "resume", "optimizer"),
-    "deepspeed": ("complete", "resume", "trainer.engine.optimizer"),
+    "deepspeed": ("complete", "resume", "optimizer"),
     "torchtitan": ("managed", "preemption", "interrupted"),
 }
 

@@ -92,7 +92,7 @@ def test_a_sharded_save_may_write_a_tied_head_beside_its_embedding(driver):
         ("load_raises", "mapping", "raised"),
         ("save_raises", "mapping", "raised"),
         ("norm_not_saved", "mapping", "unwritten"),
-        ("experts_sorted_as_text", "mapping", "irregular_order"),
+        ("experts_sorted_as_text", "mapping", "wrong_values"),
         ("buffers_left_empty", "output", "wrong_values"),
     ],
 )

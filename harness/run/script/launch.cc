@@ -58,22 +58,23 @@ class Keeper {
   Keeper& operator=(const Keeper&) = delete;
 
   bool HasEnded() {
-    if (int status = 0; !code_ && waitpid(pid_, &status, WNOHANG) == pid_) code_ = ShellCode(status);
-    return code_.has_value();
+    if (int status = 0; code_ < 0 && waitpid(pid_, &status, WNOHANG) == pid_) code_ = ShellCode(status);
+    return code_ >= 0;
   }
 
   // srun then kills its tasks, which no signal from here would reach.
   void AskToEnd() const { kill(pid_, SIGUSR1); }
 
   int End() {
-    if (!code_) kill(pid_, SIGTERM);
+    if (code_ < 0) kill(pid_, SIGTERM);
     while (!HasEnded()) poll(nullptr, 0, 1);
-    return code_.value_or(0);
+    return code_;
   }
 
  private:
   pid_t pid_;
-  std::optional<int> code_;
+  // Negative until it has ended.
+  int code_ = -1;
 };
 
 // Adds what has changed since `seen` to the operations, until the trap springs.

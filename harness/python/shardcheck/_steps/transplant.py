@@ -38,12 +38,14 @@ def all_slots(run: Run) -> list[Slot]:
 
 
 def step_observe_state(run: Run, name: str) -> None:
-    holdings, parents = [], {}
+    holdings, parents, flags = [], {}, []
     for slot in all_slots(run):
         with contextlib.suppress(Exception):
             holdings.append(as_text(slot))
             parents[slot.path] = slot.parent.path if slot.parent else ""
-    run.report(Report(name, holdings, facts={"parents": parents}))
+            if isinstance(slot.value, (type(None), bool, str, pathlib.PurePath)) or callable(slot.value):
+                flags.append(slot.path)
+    run.report(Report(name, holdings, facts={"parents": parents, "flags": flags}))
 
 
 def carriers(slots: list[Slot], paths: Sequence[str]) -> list[Slot]:
@@ -62,13 +64,15 @@ def kept_file(run: Run, folder: str) -> pathlib.Path:
 
 
 def step_keep_state(run: Run, folder: str, paths: Sequence[str]) -> None:
-    """Modules and parameters inside a value are kept as their paths, not as copies."""
+    """A module or a tensor that a value only refers to is kept as its path, not as a copy."""
     slots, kept = all_slots(run), {}
-    shared = {id(s.value): s.path for s in slots if isinstance(s.value, (nn.Module, nn.Parameter))}
+    shared = {id(s.value): s.path for s in slots if isinstance(s.value, (nn.Module, torch.Tensor))}
 
     class Keeper(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
-            return None if value is slot.value else shared.get(id(value))
+            path = shared.get(id(value))
+            is_own = path is None or path == slot.path or path.startswith((f"{slot.path}[", f"{slot.path}."))
+            return None if is_own else path
 
     for slot in carriers(slots, paths):
         state, data = state_of(slot.value), io.BytesIO()
