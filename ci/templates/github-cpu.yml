@@ -1,5 +1,6 @@
 # Checks every pull request on CPU ranks, over two runners.
-# Copy it to .github/workflows/, and list torch and shardcheck in your requirements.
+# Copy it to .github/workflows/, and list torch in your requirements.
+# Put shardcheck's source in third_party/shardcheck, as a submodule or a copy.
 name: shardcheck
 on:
   pull_request:
@@ -16,15 +17,18 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+        with:
+          submodules: true
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -r requirements.txt
+      - run: third_party/shardcheck/ci/packages
+      - run: pip install -r requirements.txt third_party/shardcheck/
       - run: >
           shardcheck run suite.toml --shard ${{ matrix.shard }}/2 --require gloo,split --github
           --out shardcheck --json shardcheck/shard-${{ matrix.shard }}.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shardcheck-${{ matrix.shard }}
@@ -35,17 +39,20 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+        with:
+          submodules: true
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install -r requirements.txt
-      - uses: actions/download-artifact@v4
+      - run: third_party/shardcheck/ci/packages
+      - run: pip install -r requirements.txt third_party/shardcheck/
+      - uses: actions/download-artifact@v8
         with:
           pattern: shardcheck-*
           path: shards
       - run: shardcheck merge shards/*/shard-*.json --github --html report.html --junit report.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: report

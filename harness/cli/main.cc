@@ -1,10 +1,15 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <iostream>
 #include <string_view>
 
 #include "harness/cli/command_line.h"
 #include "harness/core/base/interrupt.h"
 #include "harness/run/commands.h"
+#include "harness/run/shelf.h"
 
 namespace shardcheck {
 namespace {
@@ -24,7 +29,7 @@ void ExplainTermination() {
   });
 }
 
-int Main(int argc, char** argv) {
+int Main(int argc, const char* const* argv) {
   Terminal terminal;
   const auto fail = [&](const std::string& message, int exit) {
     terminal.PrintError(message);
@@ -32,8 +37,6 @@ int Main(int argc, char** argv) {
                                                                                : exit;
   };
   try {
-    ExplainTermination();
-    CatchInterrupts();
     const std::optional<CommandLine> line = ParseCommandLine(argc, argv);
     if (!line) return 0;
     if (line->problem) return RefuseRequest(line->request, *line->problem, terminal);
@@ -50,7 +53,31 @@ int Main(int argc, char** argv) {
   }
 }
 
+// For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is a
+// JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
+int Serve() {
+  const Shelf shelf;
+  const Descriptor answers(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  for (std::string line; std::getline(std::cin, line);) {
+    const auto words = ParseJson(line).get<Names>();
+    const Descriptor output(open(words.at(0).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    dup2(output.number(), STDOUT_FILENO);
+    dup2(output.number(), STDERR_FILENO);
+    std::vector<const char*> arguments;
+    for (const std::string& word : words) arguments.push_back(word.c_str());
+    const int exit = Main(static_cast<int>(arguments.size()), arguments.data());
+    std::fflush(stdout);
+    dprintf(answers.number(), "%d\n", exit);
+  }
+  return kExitAgree;
+}
+
 }  // namespace
 }  // namespace shardcheck
 
-int main(int argc, char** argv) { return shardcheck::Main(argc, argv); }
+int main(int argc, char** argv) {
+  shardcheck::ExplainTermination();
+  shardcheck::CatchInterrupts();
+  const bool serves = argc == 2 && std::string_view(argv[1]) == "--serve";
+  return serves ? shardcheck::Serve() : shardcheck::Main(argc, argv);
+}

@@ -11,6 +11,7 @@
 namespace shardcheck {
 namespace {
 
+constexpr int kJobsMax = 64;
 constexpr const char* kBaselineHelp = "Exit 3 if this earlier JSON report covered more";
 constexpr const char* kCaseHelp = "A case.json, or its folder";
 constexpr const char* kTensorsOnlyHelp = "Leave out values such as step counts";
@@ -151,6 +152,9 @@ void AddRankCommands(CLI::App& app, Options& options) {
   AddFindingOptions(run, options);
   AddShardOption(run, request, "Run this runner's part of the checks; `merge` joins the reports");
   Add(run, "--baseline", request.baseline, "PATH", kBaselineHelp);
+  Add(run, "--jobs", request.jobs, "N", "Cases at once (default: as the cores and memory allow)")
+      ->transform(AtLeast(1, "a positive whole number"))
+      ->check(CLI::Range(1, kJobsMax).description(""));
   run.add_flag("--memory", request.memory, "Report each rank's peak memory for small models too");
   run.add_flag("--no-shrink", request.no_shrink, "Report each failure with its case as drawn");
 

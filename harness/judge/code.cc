@@ -72,8 +72,9 @@ constexpr auto kCodeTable = std::to_array<CodeRow>({
     {"save_changes_run", Kind::kValues, "saving changes the run"},
     {"wrong_step", Kind::kValues, "the load returns the wrong step"},
     {"stalled", Kind::kHang, "the run stalls after an interrupted save"},
+    {"wrong_device", Kind::kLayout, "a tensor is on the wrong device"},
 });
-static_assert(kCodeTable.size() == static_cast<size_t>(Code::kStalled) + 1);
+static_assert(kCodeTable.size() == static_cast<size_t>(Code::kWrongDevice) + 1);
 
 }  // namespace
 

@@ -91,6 +91,7 @@ enum class Code : uint8_t {
   kSaveChangesRun,
   kWrongStep,
   kStalled,
+  kWrongDevice,
 };
 
 // As in reports: "never_loaded".

@@ -133,7 +133,10 @@ Verdict JudgeEnding(const Evidence& evidence) {
         "deadlock\n",
         finding);
   }
-  finding.step = evidence.ranks[RanksThat(evidence, Ending::kRunning).front()].step;
+  // A call that returns at once may hold its rank up only in a later step.
+  const int waiting = RanksThat(evidence, Ending::kRunning).front();
+  const std::string& called_in = FindUnmatched(evidence.ranks, waiting).value().call->step;
+  finding.step = called_in.empty() ? evidence.ranks[waiting].step : called_in;
   finding.ranks = BlameDeadlock(evidence);
   return Verdict::Of(finding);
 }

@@ -40,6 +40,7 @@ class KeyJudge {
     for (const auto& [rank, report, before] : sightings) {
       if (const Holding* now = report->Find(want.key)) {
         held_.push_back({rank, *now, before != nullptr ? before->Find(want.key) : nullptr});
+        offloads_ |= report->facts().value("offloads", false);
       }
     }
   }
@@ -87,7 +88,9 @@ class KeyJudge {
   }
 
   std::optional<Fault> JudgeFlags() const {
-    if (auto fault = Ask(Code::kNotContiguous)) return fault;
+    for (const Code code : {Code::kWrongDevice, Code::kNotContiguous}) {
+      if (auto fault = Ask(code)) return fault;
+    }
     return Ask(want_.trainable ? Code::kFrozen : Code::kUnfrozen);
   }
 
@@ -147,6 +150,10 @@ class KeyJudge {
         // One device can live with such a parameter. FSDP2 and collectives cannot.
         return loaded_parameter && !expected_.any_strides && before->contiguous &&
                !now.contiguous && (want_.contiguous || on_mesh);
+      case Code::kWrongDevice:
+        // It may stay where the sharding put it, and FSDP may keep shards on the CPU.
+        return before != nullptr && !now.away.empty() && now.away != before->away &&
+               (now.away != "cpu" || !offloads_);
       case Code::kWrongRole:
         return before != nullptr && before->role == want_.role && now.role != want_.role;
       default:
@@ -223,6 +230,7 @@ class KeyJudge {
   const Holding& want_;
   Verdict& verdict_;
   std::vector<Held> held_;
+  bool offloads_ = false;
 };
 
 // One finding for each kind of fault, the most basic first.

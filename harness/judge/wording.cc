@@ -84,6 +84,8 @@ std::string DescribeWrongHolding(const WrongHolding& wrong) {
       return "holds no values: the tensor is still on the meta device";
     case Code::kNotContiguous:
       return "holds the right values, but the load left them non-contiguous";
+    case Code::kWrongDevice:
+      return fmt::format("holds the right values, but the load left them on {}, not on its own device", have.away);
     case Code::kUnfrozen:
       return "holds the right values, but the load unfroze them: they now require gradients";
     case Code::kFrozen:

@@ -66,6 +66,7 @@ void RankRecord::Apply(const Json& message, std::string_view blob) {
   } else {
     SHARDCHECK_ASSERT(event == "finished");
     ending = Ending::kFinished;
+    gpu_is_full = message.value("gpu_is_full", false);
     global_state = message.value("global_state", Json());
   }
 }

@@ -58,6 +58,8 @@ struct RankRecord {
   std::string log;
   // Settings that outlast a case, as the rank left them.
   Json global_state;
+  // Whether its GPU had little memory left, once the rank had given up all that it could.
+  bool gpu_is_full = false;
   // The values of a large report that is still arriving.
   std::shared_ptr<Spool> spool;
 

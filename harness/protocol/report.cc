@@ -61,6 +61,7 @@ Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts, std
   holding.identity = entry.at("identity");
   holding.local_shape = entry.value("local_shape", Shape());
   holding.meta = entry.value("meta", false);
+  holding.away = entry.value("away", "");
   holding.contiguous = entry.value("contiguous", true);
   holding.trainable = entry.value("trainable", false);
   holding.address = entry.value("address", uint64_t{0});

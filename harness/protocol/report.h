@@ -30,6 +30,8 @@ struct Holding {
   Layout layout;
   Shape local_shape;
   bool meta = false;
+  // Its device, unless that is meta or the rank's own: "cpu", "cuda:0".
+  std::string away;
   bool contiguous = true;
   bool trainable = false;
   // Within one report, tied keys share the Python object or the address of their data, which is

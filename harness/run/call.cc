@@ -1,6 +1,7 @@
 #include "harness/core/base/text.h"
 #include "harness/judge/endings.h"
 #include "harness/run/commands.h"
+#include "harness/run/shelf.h"
 
 namespace shardcheck {
 namespace {
@@ -21,7 +22,8 @@ void CallOnRanks(const Request& request, Terminal& terminal, Job& job) {
   ValidateBackend(request);
   const fs::path file = TargetsOf(request).at(0).file;
   const int world = WorldsOf(request).back();
-  Pool pool(ChoosePython(request.python), file, request.timeout());
+  const std::shared_ptr<Pool> opened = OpenPool(ChoosePython(request.python), file, request.timeout());
+  Pool& pool = *opened;
   job.report.environment = pool.introduction().at("environment");
   const Backend backend = ChooseBackend(request, job.report.environment);
   if (backend.ranks == "nccl" && world > backend.gpus) {

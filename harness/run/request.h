@@ -105,6 +105,7 @@ struct Request {
   std::vector<int> worlds;
   std::vector<const Property*> properties;
   std::optional<int> cases;
+  std::optional<int> jobs;
   std::optional<double> time_seconds;
   std::optional<uint64_t> given_seed;
   std::optional<double> timeout_seconds;

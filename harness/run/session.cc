@@ -7,6 +7,7 @@
 #include "harness/core/base/text.h"
 #include "harness/core/tensor/values.h"
 #include "harness/report/artifacts.h"
+#include "harness/run/shelf.h"
 
 namespace shardcheck {
 namespace {
@@ -72,7 +73,7 @@ OpenTarget Session::Open(const Target& target) {
     cluster_ = std::make_unique<Cluster>(ReadLaunch(), ChoosePython(request_.python));
   }
   OpenTarget open;
-  open.pool = std::make_unique<Pool>(ChoosePython(request_.python), target.file, request_.timeout(),
+  open.pool = OpenPool(ChoosePython(request_.python), target.file, request_.timeout(),
                                      cluster_.get());
   open.subjects = SelectSubjects(target, open.pool->introduction().at("subjects"));
   for (Subject& subject : open.subjects) {
@@ -210,6 +211,14 @@ void Session::Finish() {
   if (job_.left_all_to_others()) return;
   Tally total;
   for (const PropertyResult& result : job_.results) total.Add(result.tally);
+  // Worlds that nobody named may be left out, as long as one of several ranks is left.
+  const bool lacks_worlds = job_.report.environment.contains("unavailable_worlds") &&
+                            (!request_.worlds.empty() || worlds_.back() == 1);
+  if (lacks_worlds && total.split == 0) {
+    job_.report.gaps.emplace_back(
+        "NCCL could not have all the world sizes, and no case split a tensor; with one GPU, give "
+        "--world 1, or --ranks gloo --device cuda");
+  }
   for (std::string& unmet : request_.requirements.Unmet(backend_, total)) {
     job_.report.gaps.push_back(std::move(unmet));
   }

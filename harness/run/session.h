@@ -14,7 +14,7 @@ namespace shardcheck {
 
 // One file's subjects, and ranks that have imported it.
 struct OpenTarget {
-  std::unique_ptr<Pool> pool;
+  std::shared_ptr<Pool> pool;
   std::vector<Subject> subjects;
 };
 

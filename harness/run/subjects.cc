@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "harness/run/commands.h"
+#include "harness/run/jobs.h"
 #include "harness/run/session.h"
 #include "harness/search/draw.h"
 
@@ -118,6 +119,31 @@ void AddUnmet(Job& job, const Property& property, const std::string& whose) {
                                   property.name, whose, NeedsOf(property)));
 }
 
+// Ranks and trials for the cases of a subject that run side by side.
+class Lanes {
+ public:
+  // The pools last from one subject to the next.
+  void Assign(Session& session, const Pool& first, const Subject& subject) {
+    trials_.clear();
+    const int jobs = JobsFor(session.request(), session.backend(), subject, capacity_);
+    for (size_t lane = 0; jobs > 1 && std::cmp_less(lane, jobs); ++lane) {
+      if (lane == pools_.size()) pools_.push_back(first.Sibling(session.request().timeout()));
+      trials_.emplace_back(*pools_[lane], subject, session.tolerances());
+    }
+  }
+
+  std::vector<Trial*> trials() {
+    std::vector<Trial*> all;
+    for (Trial& trial : trials_) all.push_back(&trial);
+    return all;
+  }
+
+ private:
+  Capacity capacity_ = CapacityOfThisMachine();
+  std::vector<std::unique_ptr<Pool>> pools_;
+  std::deque<Trial> trials_;
+};
+
 // Checks a file's subjects. Returns how long that took.
 Seconds RunTarget(Session& session, const Target& target,
                   const std::vector<const Property*>& properties, const SavedFailures& saved,
@@ -134,16 +160,20 @@ Seconds RunTarget(Session& session, const Target& target,
         RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name,
                                              NeedsOf(*property), target.file.string())}}));
   }
+  Lanes lanes;
   for (const Subject& subject : open.subjects) {
     Trial trial(*open.pool, subject, session.tolerances());
+    lanes.Assign(session, *open.pool, subject);
     for (const Property* property : properties) {
       const bool listed = Lists(session, subject, *property);
       if (!property->AppliesTo(subject)) {
         if (listed) AddUnmet(session.job(), *property, " of " + subject.name);
         continue;
       }
-      const SearchBudget budget =
+      SearchBudget budget =
           BudgetFor(session, target, subject, *property, (time - Since(start)) / jobs_left--);
+      // Cases that have only seconds would spend them on starting the lanes' worlds.
+      if (!target.named || session.request().jobs) budget.lanes = lanes.trials();
       const Domain domain(subject, *property, session.worlds(), asked);
       if (!asked && !RunsByDefault(session, domain)) continue;
       const bool suits = HasSomethingToCheck(trial, domain);

@@ -9,7 +9,7 @@ void RunTurns(Trial& trial, Strategy& strategy) {
     ThrowIfInterrupted();
     Attempt attempt =
         turn->avoided.empty()
-            ? trial.Run(turn->test_case, {.fresh = turn->fresh, .golden = turn->golden.get()})
+            ? strategy.Run(trial, *turn)
             : Attempt{Verdict::Of(Verdict::Outcome::kNotRun, turn->avoided)};
     if (std::optional<Failure> failure = Account(strategy, *turn, std::move(attempt)))
       strategy.Investigate(std::move(*failure));

@@ -29,6 +29,10 @@ class Strategy {
 
   // Nothing once the search is over.
   virtual std::optional<Turn> Next() = 0;
+  // Runs the turn that Next last gave.
+  virtual Attempt Run(Trial& trial, const Turn& turn) {
+    return trial.Run(turn.test_case, {.fresh = turn.fresh, .golden = turn.golden.get()});
+  }
   // Learns from a turn, run or not.
   virtual Lesson Observe(const Turn& turn, const Attempt& attempt) = 0;
   virtual void Investigate(Failure failure) = 0;

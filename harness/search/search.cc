@@ -65,6 +65,16 @@ std::optional<std::string> WhyNoCrowd(const Attempt& attempt) {
   return std::nullopt;
 }
 
+Trial::Expects ExpectedBy(const Foreknowledge& foreknowledge) {
+  return [foreknowledge](const Case& test_case, const Finding& finding) {
+    return !foreknowledge.Covering(test_case, finding).empty();
+  };
+}
+
+std::string SignatureOf(const Verdict& verdict) {
+  return verdict.found() ? verdict.finding.Signature() : std::to_string(static_cast<int>(verdict.outcome));
+}
+
 }  // namespace
 
 Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
@@ -78,9 +88,7 @@ Case DrawWholeCase(Trial& trial, const Domain& domain, uint64_t seed) {
 Search::Search(Trial& trial, const Foreknowledge& foreknowledge, const Progress& progress,
                PropertyResult& result)
     : trial_(trial), foreknowledge_(foreknowledge), progress_(progress), result_(result) {
-  trial_.Expect([foreknowledge](const Case& test_case, const Finding& finding) {
-    return !foreknowledge.Covering(test_case, finding).empty();
-  });
+  trial_.Expect(ExpectedBy(foreknowledge));
 }
 
 bool Search::ShouldStop() const {
@@ -92,7 +100,10 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
                      const std::shared_ptr<const Golden>& golden, const Domain* crowded) {
   const int few = std::min(std::clamp(budget.cases / 5, 1, kCrowdedCasesMax), budget.cases - 1);
   exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
+  for (Trial* lane : budget.lanes) lane->Expect(ExpectedBy(foreknowledge_));
+  if (!budget.lanes.empty()) lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds());
   RunTurns(trial_, *this);
+  lookahead_.reset();
   for (const std::string& problem : exploration_.idle_globs.value_or(std::set<std::string>())) {
     result_.broken.push_back(
         {exploration_.last_compared, problem + ", in any case that was drawn", true});
@@ -131,10 +142,63 @@ std::optional<Turn> Search::Next() {
     return Next();
   }
   if (late || now.cases_run >= now.budget.cases) return std::nullopt;
-  const Case test_case = TakeTurns(
-      *now.domain, DrawWholeCase(trial_, *now.domain, SeedOfDraw(*now.domain, now.seed, now.draws++)),
-      now.seed, now.cases_run);
+  ExpectCases();
+  const Case test_case = Draw(now.draws++, now.cases_run);
   return Turn{test_case, result_, ReasonToSteer(test_case), always_fresh_, now.golden};
+}
+
+Case Search::Draw(int64_t draw, int64_t cases_run) {
+  const Domain& domain = *exploration_.domain;
+  const uint64_t seed = exploration_.seed;
+  return TakeTurns(domain, DrawWholeCase(trial_, domain, SeedOfDraw(domain, seed, draw)), seed, cases_run);
+}
+
+void Search::ExpectCases() {
+  Exploration& now = exploration_;
+  if (always_fresh_) lookahead_.reset();
+  for (now.unexpected = std::max(now.unexpected, now.draws); lookahead_ && lookahead_->room() > 0; ++now.unexpected) {
+    const int64_t cases_before = now.cases_run + now.unexpected - now.draws;
+    const bool only_steered = now.unexpected - now.draws > kBarrenDrawsMax;
+    if (cases_before >= now.budget.cases - now.crowded_left || only_steered) return;
+    Case test_case = Draw(now.unexpected, cases_before);
+    const auto model = trial_.Inventoried(test_case.model);
+    // A large model's cases take too much memory to run together.
+    if (model != nullptr && model->IsLarge()) return lookahead_.reset();
+    if (model != nullptr && ReasonToSteer(test_case).empty()) lookahead_->Expect(now.unexpected, std::move(test_case));
+  }
+}
+
+Attempt Search::Run(Trial& trial, const Turn& turn) {
+  std::optional<Attempt> attempt =
+      lookahead_ ? lookahead_->Take(exploration_.draws - 1, turn.test_case) : std::nullopt;
+  if (!attempt) return Strategy::Run(trial, turn);
+  const Verdict& verdict = attempt->verdict;
+  if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun && !seen_alone_.contains(SignatureOf(verdict)))
+    return RunAlone(turn, *attempt);
+  if (!attempt->sharded().ranks.empty()) trial.Remember(turn.test_case);
+  return *std::move(attempt);
+}
+
+Attempt Search::RunAlone(const Turn& turn, const Attempt& beside) {
+  lookahead_->Pause();
+  const std::vector<Case> history = CasesBefore(turn.test_case, trial_.history());
+  Attempt alone = Strategy::Run(trial_, turn);
+  if (SignatureOf(alone.verdict) == SignatureOf(beside.verdict)) {
+    if (alone.verdict.found()) seen_alone_.insert(SignatureOf(alone.verdict));
+    return alone;
+  }
+  // It depends on chance, on earlier cases, or on something that the lanes share, such as a file.
+  // From here on, the search is what it would have been with one job.
+  lookahead_.reset();
+  if (!alone.verdict.agrees()) return alone;
+  for (const Case& earlier : history) trial_.Run(earlier);
+  alone = Strategy::Run(trial_, turn);
+  if (alone.verdict.agrees()) {
+    result_.notes.insert(
+        "a case failed beside others and passes alone, so the later ones ran one at a time; if "
+        "cases share a file or a port, give --jobs 1");
+  }
+  return alone;
 }
 
 void Search::Replay(const Domain& domain, const Case& test_case, int tries,
@@ -265,6 +329,7 @@ Lesson Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
 }
 
 void Search::Investigate(Failure failure) {
+  if (lookahead_) lookahead_->Pause();
   const ShrinkBudget& budget = exploration_.budget.shrink;
   Failure& kept = result_.failures.emplace_back(std::move(failure));
   const Domain& domain = exploration_.in_crowd ? *exploration_.crowded : *exploration_.domain;

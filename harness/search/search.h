@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/search/investigate.h"
+#include "harness/search/lookahead.h"
 #include "harness/search/loop.h"
 
 namespace shardcheck {
@@ -14,6 +15,8 @@ struct SearchBudget {
   // For drawing and running cases. An investigation has its own budget.
   std::optional<Seconds> duration;
   ShrinkBudget shrink;
+  // Further trials of the subject, on ranks of their own, which run cases side by side.
+  std::vector<Trial*> lanes;
 };
 
 // Checks one property of one subject, adding to `result` as it goes.
@@ -56,6 +59,8 @@ class Search : private Strategy {
     // Whether the turn under way is one of those.
     bool in_crowd = false;
     int64_t draws = 0;
+    // The first draw that the lanes have not been told of.
+    int64_t unexpected = 0;
     int cases_run = 0;
     // Cases that a known bug cut short. As many as the budget's are made up for.
     int cut_short = 0;
@@ -69,11 +74,17 @@ class Search : private Strategy {
   };
 
   std::optional<Turn> Next() override;
+  Attempt Run(Trial& trial, const Turn& turn) override;
   Lesson Observe(const Turn& turn, const Attempt& attempt) override;
   void Investigate(Failure failure) override;
 
   // Empty if there is none.
   std::string ReasonToSteer(const Case& test_case);
+  // The draw `draw`, as the case after `cases_run` others.
+  Case Draw(int64_t draw, int64_t cases_run);
+  void ExpectCases();
+  // Runs a case that failed in a lane again, with nothing beside it.
+  Attempt RunAlone(const Turn& turn, const Attempt& beside);
   Case DrawCrowdedCase(uint64_t seed);
   Lesson RecordFailure(const Turn& turn, const Attempt& attempt);
   void RecordSetback(const Case& test_case, const Attempt& attempt);
@@ -88,6 +99,10 @@ class Search : private Strategy {
   const Progress& progress_;
   PropertyResult& result_;
   Exploration exploration_;
+  // Null while cases run one at a time.
+  std::unique_ptr<Lookahead> lookahead_;
+  // The signatures of findings that lanes gave, and that showed with nothing beside them too.
+  std::set<std::string> seen_alone_;
   Habits habits_;
   std::map<std::string, Hazard> hazards_;
   bool always_fresh_ = false;

@@ -280,13 +280,15 @@ Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {
       break;
     }
   }
-  if (!options.control && !attempt.sharded().ranks.empty()) {
-    if (history_.size() == kHistoryMax) history_.pop_front();
-    history_.push_back(test_case);
-  }
+  if (!options.control && !attempt.sharded().ranks.empty()) Remember(test_case);
   if (const auto reason = Excuse(test_case, attempt))
     attempt.verdict = Verdict::Of(Outcome::kNotRun, *reason);
   return attempt;
+}
+
+void Trial::Remember(const Case& test_case) {
+  if (history_.size() == kHistoryMax) history_.pop_front();
+  history_.push_back(test_case);
 }
 
 std::optional<std::string> Trial::Excuse(const Case& test_case, const Attempt& attempt) {

@@ -58,6 +58,8 @@ class Trial {
   using Expects = std::function<bool(const Case&, const Finding&)>;
   void Expect(Expects is_expected) { is_expected_ = std::move(is_expected); }
 
+  // Adds a case that another trial ran to the history.
+  void Remember(const Case& test_case);
   // The latest cases that ran, oldest first.
   const std::deque<Case>& history() const { return history_; }
 

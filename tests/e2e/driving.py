@@ -107,6 +107,8 @@ class Driver:
         self.temporary.mkdir()
         # Every process that the command starts inherits this, which is how they are found.
         self.environment = {**os.environ, "TMPDIR": str(self.temporary)}
+        # With two GPUs the default backend would be NCCL. Tests that want them take this away.
+        self.environment["CUDA_VISIBLE_DEVICES"] = ""
         self.environment["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
     def write(self, name, text):

@@ -122,8 +122,7 @@ def test_the_index_lists_every_page():
 
 def test_the_install_commands_name_the_libraries_that_setup_installs():
     library = re.compile(r"\S+-dev\b")
-    needed = set(library.findall((ROOT / "ci/setup").read_text()))
-    needed -= {"libgmock-dev", "libgtest-dev"}
+    needed = set(library.findall((ROOT / "ci/packages").read_text()))
     assert needed
     for page in README, ROOT / "docs/guide/install.md":
         assert set(library.findall("".join(blocks(page, "sh")))) == needed, page

@@ -1,5 +1,6 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <dlfcn.h>
+#include <link.h>
 
 #include <filesystem>
 
@@ -12,11 +13,11 @@ namespace {
 
 // The folder of the LibTorch that this process runs on, which need not be the one it was built on.
 std::filesystem::path TorchLibraryFolder() {
-  Dl_info library{};
-  // The address of a constant that the library returns: a function's could be that of a stub.
-  const std::string_view constant = c10::getDtypeNames(c10::kFloat).first;
-  if (dladdr(constant.data(), &library) == 0) throw BackendUnavailable("cannot locate LibTorch");
-  return std::filesystem::path(library.dli_fname).parent_path();
+  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  const link_map* loaded = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0)
+    throw BackendUnavailable("cannot locate LibTorch");
+  return std::filesystem::path(loaded->l_name).parent_path();
 }
 
 }  // namespace

@@ -6,17 +6,13 @@ import functools
 import inspect
 import os
 import pickle
-import tempfile
 import unittest
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .api import Context
-from .command import run_command
-
-# Names the file in which a test leaves its own arguments for its ranks.
-_VARIABLE = "SHARDCHECK_CALL"
+from .command import CALL_VARIABLE, run_command
 
 
 def on_ranks(
@@ -45,16 +41,9 @@ def on_ranks(
         @functools.wraps(function)
         def test(*args: Any, **kwargs: Any) -> None:
             __tracebackhide__ = True
-            with tempfile.NamedTemporaryFile() as call:
-                pickle.dump((function.__qualname__, args, kwargs), call)
-                call.flush()
-                words = [
-                    "call",
-                    inspect.getfile(inspect.unwrap(function)),
-                    "--name",
-                    function.__name__,
-                ]
-                outcome = run_command([*words, *options], {_VARIABLE: call.name})
+            file = inspect.getfile(inspect.unwrap(function))
+            words = ["call", file, "--name", function.__name__, *options]
+            outcome = run_command(words, pickle.dumps((function.__qualname__, args, kwargs)))
             if outcome.code != 0:
                 raise AssertionError(f"\n{outcome.text}")
             if outcome.report["skipped"]:
@@ -69,7 +58,7 @@ def on_ranks(
 
 
 def call_on_rank(module: ModuleType, ctx: Context) -> None:
-    with open(os.environ[_VARIABLE], "rb") as call:
+    with open(os.environ[CALL_VARIABLE], "rb") as call:
         name, args, kwargs = pickle.load(call)
     test: Any = functools.reduce(getattr, name.split("."), module)
     if "ctx" in inspect.signature(test.body).parameters:

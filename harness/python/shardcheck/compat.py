@@ -19,6 +19,18 @@ def first_found(name: str, *modules: str) -> Any:
     raise ImportError(f"torch {torch.__version__} has no {name}")
 
 
+def deprecated_class(name: str, module: str) -> Any:
+    """Once torch has dropped it, nothing is one, and only the recipes that make one fail."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        first_found(name, module)
+
+    try:
+        return first_found(name, module)
+    except ImportError:
+        return type(name, (), {"__init__": refuse})
+
+
 _TENSOR_MODULES = ("torch.distributed.tensor", "torch.distributed._tensor")
 _FSDP2_MODULES = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
 _CHECKPOINT_MODULE = "torch.distributed.algorithms._checkpoint.checkpoint_wrapper"
@@ -26,9 +38,9 @@ _CHECKPOINT_MODULE = "torch.distributed.algorithms._checkpoint.checkpoint_wrappe
 DTensor = first_found("DTensor", *_TENSOR_MODULES)
 distribute_tensor = first_found("distribute_tensor", *_TENSOR_MODULES)
 init_device_mesh = first_found("init_device_mesh", "torch.distributed.device_mesh")
-ShardedTensor = first_found("ShardedTensor", "torch.distributed._shard.sharded_tensor")
+ShardedTensor = deprecated_class("ShardedTensor", "torch.distributed._shard.sharded_tensor")
 fully_shard = first_found("fully_shard", *_FSDP2_MODULES)
-FullyShardedDataParallel = first_found("FullyShardedDataParallel", "torch.distributed.fsdp")
+FullyShardedDataParallel = deprecated_class("FullyShardedDataParallel", "torch.distributed.fsdp")
 checkpoint_wrapper = first_found("checkpoint_wrapper", _CHECKPOINT_MODULE)
 ActivationWrapper = first_found("ActivationWrapper", _CHECKPOINT_MODULE)
 OptimizedModule = first_found("OptimizedModule", "torch._dynamo.eval_frame")
@@ -62,6 +74,18 @@ def cuda_calls_allowed() -> Iterator[None]:
         yield
     finally:
         cuda.synchronize, cuda.memory_summary = before
+
+
+def offloads(model: Any) -> bool:
+    """Whether FSDP keeps some of the model's shards on the CPU."""
+    for module in model.modules():
+        if isinstance(module, FullyShardedDataParallel) and module.cpu_offload.offload_params:
+            return True
+        state = module._get_fsdp_state() if isinstance(module, FSDPModule) else None
+        groups = getattr(state, "_fsdp_param_groups", [getattr(state, "_fsdp_param_group", None)])
+        if any("CPU" in type(getattr(group, "offload_policy", None)).__name__ for group in groups):
+            return True
+    return False
 
 
 def describe_placement(placement: Any) -> dict[str, Any]:

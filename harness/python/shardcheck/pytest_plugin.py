@@ -22,7 +22,7 @@ class SubjectTest(pytest.Item):
         options = self.config.getoption("shardcheck") or self.config.getini("shardcheck")
         classes = [node.name for node in self.listchain() if isinstance(node, pytest.Class)]
         target = f"{self.path}::{'.'.join([*classes, self.name])}"
-        outcome = run_command(["run", target, *shlex.split(options)], {})
+        outcome = run_command(["run", target, *shlex.split(options)])
         # A check that could not run fails too: a skip would go unseen.
         if outcome.code != 0:
             pytest.fail(outcome.text, pytrace=False)

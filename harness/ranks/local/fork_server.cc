@@ -92,6 +92,10 @@ std::string LastWords(const fs::path& log) {
 
 void ExtractPackage(const fs::path& scratch) {
   constexpr std::string_view kRoot = "harness/python/";
+  if (const char* source = std::getenv("SHARDCHECK_PYTHON_SOURCE")) {
+    ReadFile(fs::path(source) / "shardcheck/__init__.py");
+    return CopyFolder(source, scratch / "embedded");
+  }
   for (const auto& [path, text] : EmbeddedFiles()) {
     if (path.starts_with(kRoot)) WriteFile(scratch / "embedded" / path.substr(kRoot.size()), text);
   }
@@ -190,6 +194,7 @@ Server::Started ForkServer::Start(const fs::path& log, const fs::path& stacks) {
 }
 
 pid_t ForkServer::Fork(Descriptor socket, const fs::path& log, const fs::path& stacks) {
+  const std::lock_guard lock(mutex_);
   channel_.Send(Pack({{"op", "fork"}, {"log", log.string()}, {"stacks", stacks.string()}}),
                 std::move(socket));
   const std::optional<Json> reply = AwaitReply(kReplyPatience);
@@ -199,14 +204,24 @@ pid_t ForkServer::Fork(Descriptor socket, const fs::path& log, const fs::path& s
   return rank;
 }
 
-void ForkServer::DumpStacks(pid_t rank) { channel_.Send(Pack({{"op", "dump"}, {"pid", rank}})); }
+pollfd ForkServer::Interest() const {
+  const std::lock_guard lock(mutex_);
+  return channel_.Interest();
+}
+
+void ForkServer::DumpStacks(pid_t rank) {
+  const std::lock_guard lock(mutex_);
+  channel_.Send(Pack({{"op", "dump"}, {"pid", rank}}));
+}
 
 void ForkServer::Kill(pid_t rank) {
+  const std::lock_guard lock(mutex_);
   exits_.erase(rank);
   channel_.Send(Pack({{"op", "kill"}, {"pid", rank}}));
 }
 
 std::optional<std::string> ForkServer::Exit(pid_t rank) {
+  const std::lock_guard lock(mutex_);
   Poll();
   if (channel_.closed())
     throw Unavailable("the fork server was ended from outside, with its ranks");

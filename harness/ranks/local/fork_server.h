@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -26,7 +27,8 @@ struct ForkServerOptions {
   Json meeting;
 };
 
-// Writes the `shardcheck` package where a server with this scratch folder looks for it.
+// Writes the `shardcheck` package where a server with this scratch folder looks for it. The folder
+// that SHARDCHECK_PYTHON_SOURCE names stands in for the embedded package.
 void ExtractPackage(const fs::path& scratch);
 
 // A process that has loaded torch, and forks ranks. It is the ranks' parent: it signals and reaps
@@ -44,7 +46,7 @@ class ForkServer : public Server {
   void DumpStacks(pid_t rank) override;
   void Kill(pid_t rank) override;
   std::optional<std::string> Exit(pid_t rank) override;
-  pollfd Interest() const override { return channel_.Interest(); }
+  pollfd Interest() const override;
   bool compiled() const override { return IsCompiled(options_.file); }
 
   // Starts a rank that talks on `socket`.
@@ -59,6 +61,8 @@ class ForkServer : public Server {
   void RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const;
   [[noreturn]] void RefuseImport(const Json& error) const;
 
+  // Several pools, each on a thread of its own, may start and end ranks.
+  mutable std::mutex mutex_;
   ForkServerOptions options_;
   fs::path log_;
   Channel channel_{Descriptor()};

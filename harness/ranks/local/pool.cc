@@ -1,6 +1,7 @@
 #include "harness/ranks/local/pool.h"
 
 #include <algorithm>
+#include <array>
 
 #include "harness/core/base/text.h"
 #include "harness/protocol/ledger.h"
@@ -17,6 +18,8 @@ constexpr Seconds kHostGrace{10};
 constexpr int kWarmRanksMax = 40;
 // torch never closes a process group's sockets, and some subjects make a mesh for every case.
 constexpr int kGroupsMax = 48;
+// Each of NCCL's also keeps memory on the GPU.
+constexpr int kCommunicatorsMax = 16;
 
 std::string FirstFailure(const Evidence& evidence) {
   for (const RankRecord& record : evidence.ranks) {
@@ -28,18 +31,28 @@ std::string FirstFailure(const Evidence& evidence) {
   return "the ranks did not finish in time";
 }
 
-// An exception leaves a process fit for more, unless a process group or a GPU may have raised it.
-bool EndedCleanly(const RankRecord& record, const Backend& backend) {
-  if (record.ending != Ending::kRaised) return record.ending == Ending::kFinished;
-  return backend.device == "cpu" && record.error_type != "DistBackendError" &&
-         record.error_text.find("gloo") == std::string::npos;
-}
-
 Json PerformRequest(const std::string& subject, const Steps& steps, const Json& source) {
   return {{"op", "perform"}, {"subject", subject}, {"steps", EncodeSteps(steps)}, {"source", source}};
 }
 
 }  // namespace
+
+bool EndedCleanly(const RankRecord& record) {
+  if (record.ending != Ending::kRaised) return record.ending == Ending::kFinished;
+  const std::string error = record.error_type + ": " + record.error_text;
+  const auto mentions = [&](const char* word) { return error.find(word) != std::string::npos; };
+  return std::ranges::none_of(std::array{"DistBackendError", "AcceleratorError", "OutOfMemoryError", "gloo", "NCCL", "CUDA error", "CUBLAS_", "CUDNN_"}, mentions);
+}
+
+Pool::Pool(const Pool& first, Seconds step_timeout)
+    : peers_(first.peers_),
+      step_timeout_(step_timeout),
+      start_timeout_(std::max(step_timeout, kStartTimeoutMin)),
+      backend_(first.backend_),
+      introduction_(first.introduction_),
+      lacks_(first.lacks_),
+      in_use_(first.in_use_),
+      hosts_(first.hosts_) {}
 
 Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers)
     : peers_(peers),
@@ -56,24 +69,37 @@ Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout
   introduction_ = evidence.ranks[0].reports.at("introduction").facts();
 }
 
+std::unique_ptr<Pool> Pool::Sibling(Seconds step_timeout) const {
+  return std::unique_ptr<Pool>(new Pool(*this, step_timeout));
+}
+
+bool Pool::IsServed() const {
+  return std::ranges::all_of(hosts_->servers, [](const auto& server) { return server->Interest().fd >= 0; });
+}
+
+fs::path Pool::NewFolderName(std::string_view kind) const {
+  return hosts_->scratch.path() / fmt::format("{}-{}", kind, hosts_->folders_made++);
+}
+
 bool Pool::StartServers(const std::string& python, const fs::path& file, bool preload) {
-  servers_.clear();
-  scratch_ = std::make_unique<ScratchFolder>();
-  if (!IsCompiled(file)) ExtractPackage(scratch_->path());
+  hosts_.reset();
+  hosts_ = std::make_shared<Hosts>();
+  if (!IsCompiled(file)) ExtractPackage(hosts_->scratch.path());
   for (const int seed : HashSeeds(IsCompiled(file) || peers_ != nullptr ? 1 : kHashSeeds)) {
-    servers_.push_back(std::make_unique<ForkServer>(
-        ForkServerOptions{python, scratch_->path(), file, preload, seed,
+    hosts_->servers.push_back(std::make_unique<ForkServer>(
+        ForkServerOptions{python, hosts_->scratch.path(), file, preload, seed,
                           peers_ != nullptr ? peers_->interface() : ""}));
   }
   if (peers_ != nullptr) {
-    for (auto& server : peers_->StartServers(file, preload)) servers_.push_back(std::move(server));
+    for (auto& server : peers_->StartServers(file, preload)) hosts_->servers.push_back(std::move(server));
   }
-  return std::all_of(servers_.begin(), servers_.end(),
+  return std::all_of(hosts_->servers.begin(), hosts_->servers.end(),
                      [&](const auto& server) { return server->AwaitReady(start_timeout_); });
 }
 
 void Pool::Use(const Backend& backend) {
   backend_ = backend;
+  in_use_ = true;
   worlds_.clear();
   lacks_.clear();
 }
@@ -81,9 +107,9 @@ void Pool::Use(const Backend& backend) {
 Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,
                        const State& source, bool fresh) {
   std::string blob;
-  const bool can_map = peers_ == nullptr && !servers_.front()->compiled();
+  const bool can_map = peers_ == nullptr && !hosts_->servers.front()->compiled();
   Json request = PerformRequest(subject, steps, EncodeState(source, blob, can_map));
-  if (servers_.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
+  if (hosts_->servers.front()->compiled() && (world == kSingleDevice || backend_.ranks == "sim")) {
     return Simulate(world, std::move(request), blob, fresh);
   }
   Evidence evidence = Request(world, request, blob, fresh);
@@ -107,7 +133,8 @@ Evidence Pool::PerformAlone(const std::string& subject, int world, const Steps& 
 
 std::optional<fs::path> Pool::CaseFolder() {
   if (peers_ != nullptr) return std::nullopt;
-  const fs::path folder = scratch_->path() / "case";
+  if (case_folder_.empty()) case_folder_ = NewFolderName("case");
+  const fs::path& folder = case_folder_;
   std::error_code ignored;
   fs::remove_all(folder, ignored);
   fs::create_directory(folder, ignored);
@@ -115,7 +142,9 @@ std::optional<fs::path> Pool::CaseFolder() {
 }
 
 std::optional<std::string> Pool::Lacks(const std::string& capability) {
-  if (!lacks_.contains(capability)) lacks_[capability] = Probe(capability, 1);
+  // One rank sends nothing, and gloo cannot send everything that is on a GPU.
+  const bool shares_gpu = backend_.device == "cuda" && backend_.ranks == "gloo";
+  if (!lacks_.contains(capability)) lacks_[capability] = Probe(capability, shares_gpu ? 2 : 1);
   return lacks_.at(capability);
 }
 
@@ -134,10 +163,10 @@ Pool::WarmWorld Pool::StartWorld(int key) {
   std::erase_if(worlds_, [&](const WarmWorld& warm) {
     return (warm_ranks += warm.world->size()) > kWarmRanksMax;
   });
-  const fs::path folder = scratch_->path() / fmt::format("world-{}", worlds_started_++);
-  WarmWorld warm{key, std::make_unique<World>(servers_, size, folder), {}};
+  const fs::path folder = NewFolderName("world");
+  WarmWorld warm{key, std::make_unique<World>(hosts_->servers, size, folder), {}};
   std::vector<Packet> joins(size);
-  const int machines = peers_ != nullptr ? static_cast<int>(servers_.size()) : 1;
+  const int machines = peers_ != nullptr ? static_cast<int>(hosts_->servers.size()) : 1;
   const std::string store = peers_ != nullptr ? peers_->NameWorld() : "";
   for (int rank = 0; rank < size; ++rank) {
     joins[rank] = Pack({{"op", "join"},
@@ -146,6 +175,7 @@ Pool::WarmWorld Pool::StartWorld(int key) {
                         {"world", world},
                         {"backend", key == kSingleDevice ? "" : backend_.ranks},
                         {"gpu", backend_.device == "cuda" ? rank / machines % backend_.gpus : -1},
+                        {"blind", in_use_ && backend_.device != "cuda"},
                         {"folder", folder.string()}});
   }
   const Evidence evidence = warm.world->Exchange(joins, {start_timeout_, kWarmSettle});
@@ -178,7 +208,7 @@ Evidence Pool::Simulate(int world, Json request, std::string_view blob, bool fre
   // Ranks that only waited have been unwound.
   evidence.survived = evidence.end != Evidence::End::kTimeout &&
                       std::all_of(evidence.ranks.begin(), evidence.ranks.end(), [&](const auto& r) {
-                        return r.ending == Ending::kRunning || EndedCleanly(r, backend_);
+                        return r.ending == Ending::kRunning || EndedCleanly(r);
                       });
   if (evidence.survived) worlds_.push_front(std::move(warm));
   return evidence;
@@ -210,19 +240,21 @@ Evidence Pool::RequestOnce(int key, const Json& request, std::string_view blob, 
   std::error_code left_behind;
   fs::remove_all(shared, left_behind);
   evidence.survived = !left_behind && IsReusable(warm, evidence);
+  // Each warm rank keeps a CUDA context.
+  if (std::ranges::any_of(evidence.ranks, &RankRecord::gpu_is_full)) worlds_.clear();
   if (evidence.survived) worlds_.push_front(std::move(warm));
   return evidence;
 }
 
 bool Pool::IsReusable(WarmWorld& warm, const Evidence& evidence) const {
   for (int rank = 0; rank < warm.world->size(); ++rank) {
-    if (!EndedCleanly(evidence.ranks[rank], backend_)) return false;
+    if (!EndedCleanly(evidence.ranks[rank])) return false;
     if (evidence.ranks[rank].global_state != warm.global_states[rank]) return false;
     if (FindUnmatched(evidence.ranks, rank)) return false;
   }
   for (const Call& call : evidence.ranks[0].calls)
     warm.groups_made += call.op == "new_group" ? 1 : 0;
-  return warm.groups_made <= kGroupsMax;
+  return warm.groups_made <= (backend_.ranks == "nccl" ? kCommunicatorsMax : kGroupsMax);
 }
 
 }  // namespace shardcheck

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <memory>
@@ -17,6 +18,10 @@ struct Backend {
   int gpus = 0;
 };
 
+// Whether a rank's ending leaves its process fit for another case. An exception does, unless a process
+// group or a GPU may have raised it.
+bool EndedCleanly(const RankRecord& record);
+
 // Ranks for one file of subjects: a Python file under one interpreter, or a program. It keeps a
 // warm world of each size, and replaces one that lost a rank, left calls unmatched or changed
 // global state.
@@ -26,6 +31,11 @@ class Pool : public Executor {
   // machines, starting with this one. Throws BadImport.
   Pool(const std::string& python, const fs::path& file, Seconds step_timeout,
        Peers* peers = nullptr);
+
+  // Another pool on the same interpreters and backend, which another thread may use.
+  std::unique_ptr<Pool> Sibling(Seconds step_timeout) const;
+  // Whether the interpreters are still there.
+  bool IsServed() const;
 
   // The interpreter's "environment" and the file's "subjects".
   const Json& introduction() const { return introduction_; }
@@ -53,6 +63,17 @@ class Pool : public Executor {
     bool used = false;
   };
 
+  // Destroyed from the last: the servers, then the folder.
+  struct Hosts {
+    ScratchFolder scratch;
+    std::vector<std::unique_ptr<Server>> servers;
+    // Numbers the folders of worlds and of siblings.
+    std::atomic<int> folders_made = 0;
+  };
+
+  Pool(const Pool& first, Seconds step_timeout);
+
+  fs::path NewFolderName(std::string_view kind) const;
   bool StartServers(const std::string& python, const fs::path& file, bool preload);
   WarmWorld StartWorld(int key);
   WarmWorld TakeWorld(int key, bool fresh);
@@ -68,10 +89,10 @@ class Pool : public Executor {
   Backend backend_;
   Json introduction_;
   std::map<std::string, std::optional<std::string>> lacks_;
-  int worlds_started_ = 0;
-  // Destroyed from the last: worlds, then their servers, then the folder.
-  std::unique_ptr<ScratchFolder> scratch_;
-  std::vector<std::unique_ptr<Server>> servers_;
+  // Whether a backend has been chosen. Until then, a process may have to count the GPUs.
+  bool in_use_ = false;
+  std::shared_ptr<Hosts> hosts_;
+  fs::path case_folder_;
   // Most recently used first.
   std::list<WarmWorld> worlds_;
 };

@@ -25,6 +25,19 @@ bool AnyFailed(const Evidence& evidence) {
   return AnyEnded(evidence, Ending::kRaised) || AnyEnded(evidence, Ending::kCrashed);
 }
 
+// A rank that has finished with a call that no peer met would wait at its next synchronisation.
+// Marks each such rank as running, and returns whether there is one.
+bool Strand(Evidence& evidence) {
+  for (int rank = 0; rank < std::ssize(evidence.ranks); ++rank) {
+    const std::optional<Unmatched> unmatched = FindUnmatched(evidence.ranks, rank);
+    // A receive may be posted in case something comes.
+    if (unmatched && !unmatched->call->background && unmatched->call->op != "recv" &&
+        unmatched->call->op != "new_group")
+      evidence.ranks[rank].ending = Ending::kRunning;
+  }
+  return AnyEnded(evidence, Ending::kRunning);
+}
+
 // Whether a rank that stands here waits for its calls, and is not at work after an asynchronous
 // one.
 bool IsWaiting(const Frames& stack) {
@@ -97,7 +110,8 @@ Evidence World::Exchange(const std::vector<Packet>& requests, const Patience& pa
         return Conclude(std::move(evidence), Evidence::End::kFailed);
       }
     } else if (!AnyEnded(evidence, Ending::kRunning)) {
-      return Conclude(std::move(evidence), Evidence::End::kFinished);
+      const bool stranded = Strand(evidence);
+      return Conclude(std::move(evidence), stranded ? Evidence::End::kDeadlock : Evidence::End::kFinished);
     } else if (Since(stepped_at) > patience.step) {
       SampleStacks(evidence);
       return Conclude(std::move(evidence), Evidence::End::kTimeout);

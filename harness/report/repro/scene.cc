@@ -126,7 +126,7 @@ Blanks BackendBlanks(const ReproContext& context) {
   Blanks blanks;
   blanks.Set("fake", fake);
   blanks.Set("cuda", !fake && context.device == "cuda");
-  blanks.values = {{"backend", context.ranks == "nccl" ? "\"nccl\"" : "\"gloo\""},
+  blanks.values = {{"backend", Dump(blanks.Has("cuda") ? "cpu:gloo,cuda:" + context.ranks : "gloo")},
                    {"device", Dump(fake ? "meta" : context.device)},
                    {"mesh_device", Dump(fake ? "cpu" : context.device)},
                    {"poison", std::to_string(kRankPoison)},

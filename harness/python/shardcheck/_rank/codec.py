@@ -32,7 +32,7 @@ def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[s
     return tensors
 
 
-def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str, Any]:
+def encode_holding(holding: Holding, layouts: list[dict[str, Any]], home: torch.device) -> dict[str, Any]:
     """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
     entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
     if holding.role == "object":
@@ -56,13 +56,15 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]]) -> dict[str,
             trainable=(holding.value if holding.owner is None else holding.owner).requires_grad,
             address=holding.address(),
         )
+        if not local.is_meta and local.device != home:
+            entry["away"] = str(local.device)
     return entry
 
 
-def encode_report(report: Report) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
+def encode_report(report: Report, home: torch.device) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
     """The messages to send. Values that outgrow one go ahead of the report, in blocks."""
     layouts: list[dict[str, Any]] = []
-    entries = [encode_holding(holding, layouts) for holding in report.holdings]
+    entries = [encode_holding(holding, layouts, home) for holding in report.holdings]
     tensors = []
     for entry, holding in zip(entries, report.holdings):
         if report.with_values and holding.local is not None and not holding.local.is_meta:

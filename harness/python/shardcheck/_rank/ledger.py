@@ -8,6 +8,7 @@ whose gloo has no flight recorder.
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import threading
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from . import gpus
 
 _KEY = "ADInplaceOrView"
 # Dropping a library removes its kernels.
@@ -42,14 +45,15 @@ def describe_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return call
 
 
-def recording_kernel(name: str, operator: Any, send: Send) -> Callable[..., Any]:
+def recording_kernel(name: str, operator: Any, send: Send, backend: str) -> Callable[..., Any]:
     names = [argument.name for argument in operator._schema.arguments]
     core: Any = torch._C
     below = core.DispatchKeySet(getattr(core.DispatchKey, _KEY))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(names, args), **kwargs)
         try:
-            call = describe_call(name, dict(zip(names, args), **kwargs))
+            call = describe_call(name, arguments)
         except (KeyError, IndexError, ValueError, RuntimeError):
             # A group made outside torch.distributed's registry, or a peer that c10d will refuse.
             call = {"event": "collective", "op": name, "group": "", "members": []}
@@ -58,7 +62,13 @@ def recording_kernel(name: str, operator: Any, send: Send) -> Callable[..., Any]
             call["background"] = True
         send(call)
         with core._ExcludeDispatchKeyGuard(below):
-            return operator(*args, **kwargs)
+            if backend == "gloo" and name in gpus.HOST_OPERATORS and gpus.on_gpu(first_tensor(args)):
+                return gpus.through_host(name, operator, *args, **kwargs)
+            result = operator(*args, **kwargs)
+        # NCCL has only queued it, and gives nothing to wait for. A stuck rank must stand here.
+        if backend == "nccl" and not arguments.get("async_op", True):
+            torch.cuda.current_stream().synchronize()
+        return result
 
     return kernel
 
@@ -93,11 +103,11 @@ def collective_operators() -> dict[str, Any]:
     }
 
 
-def start_ledger(send: Send) -> None:
+def start_ledger(send: Send, backend: str) -> None:
     library = torch.library.Library("c10d", "IMPL")
     _libraries.append(library)
     for name, operator in collective_operators().items():
-        library.impl(name, recording_kernel(name, operator, send), _KEY)
+        library.impl(name, recording_kernel(name, operator, send, backend), _KEY)
 
     def on_new_group(arguments: dict[str, Any]) -> None:
         members = list(arguments.get("global_ranks_in_group", ()))
@@ -106,3 +116,11 @@ def start_ledger(send: Send) -> None:
             send({"event": "collective", "op": "new_group", "group": group, "members": members})
 
     spy(dist.distributed_c10d, "_new_process_group_helper", on_new_group)
+
+    def on_split(arguments: dict[str, Any]) -> None:
+        parent = arguments.get("parent_pg") or dist.group.WORLD
+        call = {"event": "collective", "op": "new_group", "group": f"splits of {parent.group_name}"}
+        send({**call, "members": dist.get_process_group_ranks(parent)})
+
+    for module in (dist, dist.distributed_c10d, importlib.import_module("torch.distributed.device_mesh")):
+        spy(module, "split_group", on_split)

@@ -21,6 +21,7 @@ from ..calls import call_on_rank
 from ..errors import describe_error
 from .catalog import describe_subject, imported_modules
 from .codec import decode_tensors, encode_report
+from .gpus import hide_gpus, overwrite_free_memory, release_memory
 from .joining import join_world
 from .ledger import start_ledger
 from .probes import describe_environment, probe
@@ -53,6 +54,9 @@ class Rank:
                 ending = {"event": "raised", **describe_error(error)}
             with contextlib.suppress(Exception):
                 ending["global_state"] = global_state()
+            # After an exception, a stream may wait for ever for a rank that is not coming.
+            if self.ctx.device.type == "cuda" and ending["event"] == "finished":
+                ending["gpu_is_full"] = release_memory(self.ctx.device)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
@@ -60,16 +64,18 @@ class Rank:
             self.wire.send(ending)
 
     def report(self, report: Report) -> None:
-        for message, chunks in encode_report(report):
+        for message, chunks in encode_report(report, self.ctx.device):
             self.wire.send(message, chunks)
 
     def join(
-        self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str, store: str
+        self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str, store: str, blind: bool
     ) -> None:
+        if blind:
+            hide_gpus()
         self.subjects()
         self.ctx = join_world(rank, world, backend, gpu, folder, store)
         if backend not in ("", "fake"):
-            start_ledger(self.wire.send)
+            start_ledger(self.wire.send, backend)
 
     def introduce(self, _: bytearray) -> None:
         subjects = [describe_subject(*item) for item in self.subjects().items()]
@@ -89,6 +95,12 @@ class Rank:
             gc.collect()
         tensors = decode_tensors(source, blob)
         run = Run(self.subjects()[subject], self.ctx, tensors, self.report)
+        on_gpu = self.ctx.device.type == "cuda"
         for name, arguments in steps:
             self.wire.send({"event": "step", "name": name.partition(":")[0]})
+            if on_gpu and name in ("build", "materialize"):
+                overwrite_free_memory(self.ctx.device)
             perform_step(run, name, **arguments)
+            if on_gpu:
+                # A failure, or a wait that never ends, then shows in the step that caused it.
+                torch.cuda.synchronize()

@@ -155,6 +155,7 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
     try:
         torch = importlib.import_module("torch")
         importing = "torch.distributed"
+        gpus = importlib.import_module("shardcheck._rank.gpus")
         importlib.import_module("shardcheck._rank.rank")
         importlib.import_module("shardcheck._steps.hooks").watch_state_calls()
         importing = "file"
@@ -164,6 +165,7 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
             subjects()
         # A fork has none of its parent's threads, and would wait for ever on a pool of them.
         forkable = count_threads() <= threads and not torch.cuda.is_initialized()
+        forkable = forkable and not (request["preload"] and gpus.spoils_forks())
         meeting = request["meeting"]
         met = importlib.import_module("shardcheck._rank.meeting").meet(**meeting) if meeting else {}
     except BaseException as error:

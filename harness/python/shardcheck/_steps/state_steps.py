@@ -13,7 +13,7 @@ from torch import nn
 
 from .._observe.holdings import dict_holdings, live_holdings, narrowed_buffers
 from .._observe.tree import join
-from ..compat import DTensor
+from ..compat import DTensor, offloads
 from ..meshes import part_on_mesh
 from ..routes import load_by, save_by, state_for
 from .building import seed_torch
@@ -59,6 +59,8 @@ def step_observe(run: Run, name: str, values: bool) -> None:
     nodes = run.nodes()
     stacks = [[node.path, node.stack] for node in reversed(nodes) if node.stack]
     report = Report(name, live_holdings(run.model, nodes), values, {"stacks": stacks})
+    if run.ctx.device.type == "cuda":
+        report.facts.update(device=str(run.ctx.device), offloads=offloads(run.model))
     if run.replaced:
         report.facts["replaced"] = True
     if any(recipe.startswith("fsdp1") for node in nodes for recipe in node.stack):

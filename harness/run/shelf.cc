@@ -1,0 +1,27 @@
+#include "harness/run/shelf.h"
+
+namespace shardcheck {
+namespace {
+
+Shelf* open_shelf = nullptr;
+
+}  // namespace
+
+Shelf::Shelf() { open_shelf = this; }
+Shelf::~Shelf() { open_shelf = nullptr; }
+
+std::shared_ptr<Pool> OpenPool(const std::string& python, const fs::path& file, Seconds timeout,
+                               Peers* peers) {
+  if (open_shelf == nullptr || peers != nullptr)
+    return std::make_shared<Pool>(python, file, timeout, peers);
+  Shelf& shelf = *open_shelf;
+  if (shelf.pool_ == nullptr || shelf.python_ != python || shelf.file_ != file || !shelf.pool_->IsServed()) {
+    shelf.pool_.reset();
+    shelf.pool_ = std::make_shared<Pool>(python, file, timeout);
+    shelf.python_ = python;
+    shelf.file_ = file;
+  }
+  return shelf.pool_->Sibling(timeout);
+}
+
+}  // namespace shardcheck

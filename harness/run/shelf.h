@@ -1,0 +1,28 @@
+#pragma once
+
+#include "harness/ranks/local/pool.h"
+
+namespace shardcheck {
+
+// A pool for the file. Throws BadImport.
+std::shared_ptr<Pool> OpenPool(const std::string& python, const fs::path& file, Seconds timeout,
+                               Peers* peers = nullptr);
+
+// While one of these exists, a file's interpreters outlast its command, and serve the next command
+// on the same file. Their ranks do not.
+class Shelf {
+ public:
+  Shelf();
+  ~Shelf();
+  Shelf(const Shelf&) = delete;
+  Shelf& operator=(const Shelf&) = delete;
+
+ private:
+  friend std::shared_ptr<Pool> OpenPool(const std::string&, const fs::path&, Seconds, Peers*);
+
+  std::string python_;
+  fs::path file_;
+  std::shared_ptr<Pool> pool_;
+};
+
+}  // namespace shardcheck
