@@ -17,6 +17,7 @@ FORMAT = 1
 MANIFEST = "parts.json"
 # What the programs are compiled from.
 SOURCES = ["CMakeLists.txt", "cmake", "examples", "harness", "properties", "suites/known.toml"]
+NOT_COMPILED = r"__pycache__|\.egg-info|/build[^/]*/|^harness/python/|^examples/.*\.py$"
 PYTEST = ["pytest", "iniconfig", "packaging", "pluggy", "pygments"]
 # These belong to the runner's system or to its torch.
 NOT_PACKED = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+)\.so|site-packages/")
@@ -31,7 +32,7 @@ def hash_sources() -> str:
     for source in SOURCES:
         for path in sorted([ROOT / source, *(ROOT / source).rglob("*")]):
             name = str(path.relative_to(ROOT))
-            if path.is_file() and not re.search(r"__pycache__|\.egg-info|/build[^/]*/", name):
+            if path.is_file() and not re.search(NOT_COMPILED, name):
                 digest.update(name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
 
@@ -84,6 +85,19 @@ def copy_pytest(target: pathlib.Path) -> None:
             if ".." not in file.parts and "__pycache__" not in file.parts:
                 (target / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file.locate(), target / file)
+
+
+def configure_for(release: str) -> pathlib.Path:
+    """Installs that torch into .venv-torch-RELEASE, and returns a CMake tree built on it."""
+    environment, build = f".venv-torch-{release}", ROOT / f"build-torch-{release}"
+    used = "torch.distributed.checkpoint.state_dict,torch._dynamo"
+    subprocess.run(
+        [ROOT / "ci/venv", environment, "--used", used, f"torch=={release}", "numpy"], check=True
+    )
+    (torch,) = (ROOT / environment).glob("lib/python*/site-packages/torch")
+    configure = ["cmake", "--preset", "default", "-B", str(build), "--log-level=WARNING"]
+    subprocess.run([*configure, f"-DSHARDCHECK_TORCH_DIR={torch}"], cwd=ROOT, check=True)
+    return build
 
 
 def pack(build: pathlib.Path, parts: pathlib.Path) -> None:

@@ -1,24 +1,36 @@
 """Runs every GPU suite, Python and C++, with this interpreter's torch.
 
 `pack` builds the parts, on a machine with a network. `run` needs only them, this checkout and
-torch. With neither word, it does both. Exits 0 if every suite passed, 1 if one failed, 2 for bad
-input, and 3 if there is no GPU or a suite could not run.
+torch, and takes the Python package from the checkout. With neither word, it does both.
+
+Exits 0 if every suite passed, 1 if one failed, 2 for bad input, and 3 if there is no GPU or a
+suite could not run.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
+import json
 import os
 import pathlib
 import subprocess
 import sys
 import tempfile
+import time
+from fnmatch import fnmatchcase as fnmatch
 from typing import Any
 
-from gpu_parts import ROOT, UnusableError, libraries_of, pack, read_manifest, release_of
+from gpu_parts import (
+    ROOT,
+    UnusableError,
+    configure_for,
+    libraries_of,
+    pack,
+    read_manifest,
+    release_of,
+)
 
-PYTHON_SECONDS = 3600
 PASSED, FAILED = "passed", "FAILED"
 
 
@@ -29,6 +41,7 @@ def make_environment(parts: pathlib.Path, torch: pathlib.Path, spare: str) -> di
         **os.environ,
         "LD_LIBRARY_PATH": ":".join(filter(None, [str(torch / "lib"), *own, spare])),
         "SHARDCHECK": str(parts / "bin/shardcheck"),
+        "SHARDCHECK_PYTHON_SOURCE": str(ROOT / "harness/python"),
         "SHARDCHECK_GOLDEN_DIR": str(ROOT / "golden"),
     }
     # A library's own needs show only once it is found.
@@ -55,7 +68,7 @@ def run_suite(name: str, command: list[str], environment: dict[str, str], second
         try:
             code = subprocess.run(command, env=environment, cwd=folder, timeout=seconds).returncode
         except subprocess.TimeoutExpired:
-            return f"{FAILED}: still running after {seconds:.0f} s"
+            return f"not finished: the time ran out after {seconds:.0f} s"
         except OSError as error:
             return f"not run: {error}"
     return PASSED if code == 0 else f"{FAILED}: exit code {code}"
@@ -74,35 +87,62 @@ def run_cpp_suite(
     return run_suite(suite["name"], command, {**environment, **variables}, suite["seconds"])
 
 
-def run(parts: pathlib.Path, rehearse: bool) -> int:
-    manifest = read_manifest(parts)
+def list_python_suites(pytest: list[str], environment: dict[str, str]) -> dict[str, str]:
+    """Each test's node, by the suite's name."""
+    command = [*pytest, "--collect-only", "tests/e2e/test_gpu.py"]
+    listing = subprocess.check_output(command, env=environment, cwd=ROOT, text=True)
+    nodes = [line for line in listing.splitlines() if "::test_" in line]
+    return {"python." + node.partition("::test_")[2]: str(ROOT / node) for node in nodes}
+
+
+def store_results(results: dict[str, Any], folder: pathlib.Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.part").write_text(json.dumps({"format": 1, "suites": results}, indent=1))
+    (folder / "results.part").rename(folder / "results.json")
+
+
+def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
+    manifest, rehearse, start = read_manifest(parts), options.rehearse, time.monotonic()
     found = importlib.util.find_spec("torch")
     if found is None or found.origin is None:
         raise UnusableError(f"{sys.executable} has no torch; set SHARDCHECK_GPU_PYTHON")
     torch = pathlib.Path(found.origin).parent
-    results = {}
+    results, stored = {}, {}
     with tempfile.TemporaryDirectory() as spare:
         environment = make_environment(parts, torch, spare)
         environment["SHARDCHECK_REQUIRE_GPU"] = "0" if rehearse else "1"
+        environment["SHARDCHECK_REHEARSE"] = "1" if rehearse else "0"
+        # The suites share the interpreters that have imported torch.
+        environment["SHARDCHECK_RESIDENTS"] = spare
+        pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        python = list_python_suites(pytest, environment)
+        cpp = {suite["name"]: suite for suite in manifest["suites"]}
+        names = [name for name in (*python, *cpp) if any(fnmatch(name, o) for o in options.only)]
+        if not names:
+            raise UnusableError(f"--only matches none of: {' '.join([*python, *cpp])}")
         needs = "gloo" if rehearse else "nccl,cuda"
         doctor = [environment["SHARDCHECK"], "doctor", "--python", sys.executable]
-        if run_suite("doctor", [*doctor, "--require", needs], environment, 1200) != PASSED:
+        if run_suite("doctor", [*doctor, "--require", needs], environment, options.time) != PASSED:
             print(f"gpu: nothing was checked, as this machine cannot give {needs}", file=sys.stderr)
             return 3
-        pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu"]
-        # Other files may import packages that a runner lacks.
-        files = sorted(ROOT.glob("tests/e2e/test_*.py"))
-        pytest += [str(file) for file in files if "mark.gpu" in file.read_text()]
-        results["python"] = run_suite("python", pytest, environment, PYTHON_SECONDS)
-        for suite in manifest["suites"]:
-            results[suite["name"]] = (
-                run_cpp_suite(suite, parts, environment, rehearse)
-                if release_of(torch) == manifest["torch"]
-                else f"not run: built for torch {manifest['torch']}, not {release_of(torch)}"
-            )
+        for name in names:
+            began = time.monotonic()
+            left = options.time - (began - start)
+            if left <= 0:
+                result = "not run: no time was left"
+            elif name in python:
+                result = run_suite(name, [*pytest, python[name]], environment, left)
+            elif release_of(torch) == manifest["torch"]:
+                result = run_cpp_suite({**cpp[name], "seconds": left}, parts, environment, rehearse)
+            else:
+                result = f"not run: built for torch {manifest['torch']}, not {release_of(torch)}"
+            results[name] = result
+            stored[name] = {"result": result, "seconds": round(time.monotonic() - began, 1)}
+            store_results(stored, options.out)
+            print(f"==== {name}: {result} ({stored[name]['seconds']} s)")
     print("\n==== a rehearsal: nothing ran on a GPU" if rehearse else "\n==== results")
     for name, result in results.items():
-        print(f"{name:28}{result}")
+        print(f"{name:72}{result}")
     if any(result.startswith(FAILED) for result in results.values()):
         return 1
     return 0 if set(results.values()) == {PASSED} else 3
@@ -118,6 +158,18 @@ def main() -> int:
     parser.add_argument(
         "--rehearse", action="store_true", help="run the parts on the CPU, to see that they work"
     )
+    parser.add_argument("--torch", metavar="RELEASE", help="pack for this release, such as 2.11.0")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="GLOB", help="some suites")
+    parser.add_argument(
+        "--time", type=float, default=7200, metavar="SECONDS", help="for all suites"
+    )
+    parser.add_argument(
+        "--out",
+        type=pathlib.Path,
+        default=ROOT / ".shardcheck/gpu",
+        metavar="DIR",
+        help="for results.json",
+    )
     arguments = parser.parse_args()
     parts = arguments.parts.resolve()
     # A runner that was given parts and has no tree of its own has nothing to build with.
@@ -127,11 +179,13 @@ def main() -> int:
             if arguments.build is None:
                 subprocess.run([ROOT / "ci/setup"], check=True)
                 # Only now may the interpreter with torch and pytest exist.
-                again = [str(ROOT / "ci/gpu"), *sys.argv[1:], "--build", str(ROOT / "build")]
+                build = configure_for(arguments.torch) if arguments.torch else ROOT / "build"
+                again = [str(ROOT / "ci/gpu"), *sys.argv[1:], "--build", str(build)]
                 return subprocess.run(again).returncode
             pack(arguments.build.resolve(), parts)
-            print(f"gpu: the parts are in {parts}")
-        return 0 if arguments.command == "pack" else run(parts, arguments.rehearse)
+            size = sum(file.stat().st_size for file in parts.rglob("*") if file.is_file())
+            print(f"gpu: the parts are in {parts}, and take {size / 2**20:.1f} MiB")
+        return 0 if arguments.command == "pack" else run(parts, arguments)
     except (UnusableError, ImportError, subprocess.CalledProcessError) as error:
         print(f"gpu: {error}", file=sys.stderr)
         return 2

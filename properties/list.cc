@@ -21,7 +21,8 @@ const std::vector<Property>& AllProperties() {
   static const std::vector<Property> properties = {
       LoadProperty(),    ResizeProperty(),    NamesProperty(),     SaveProperty(),
       ReshardProperty(), OptimizerProperty(), RefusalProperty(),   MappingProperty(),
-      SyncProperty(),    OutputProperty(),    QuantizedProperty(), LeaksProperty(), ResumeProperty(), PreemptionProperty()};
+      SyncProperty(),    OutputProperty(),    QuantizedProperty(), LeaksProperty(),
+      ResumeProperty(),  PreemptionProperty()};
   return properties;
 }
 

@@ -54,9 +54,11 @@ std::vector<Cut> ChooseCuts(const std::vector<FileOperation>& operations, const 
   for (const auto& [file, of_file] : writes) {
     AddWriteCuts(of_file, test_case.data_seed, cuts);
     if (of_file.size() <= kWritesPerFileMax) continue;
-    notes.insert(fmt::format("of more than {0} writes to one file, a case interrupts {0}", kWritesPerFileMax));
+    notes.insert(fmt::format("of more than {0} writes to one file, a case interrupts {0}",
+                             kWritesPerFileMax));
   }
-  std::ranges::sort(cuts, {}, [](const Cut& cut) { return std::tuple(cut.index, cut.rank, cut.halfway); });
+  std::ranges::sort(cuts, {},
+                    [](const Cut& cut) { return std::tuple(cut.index, cut.rank, cut.halfway); });
   return cuts;
 }
 
@@ -121,8 +123,9 @@ Attempt CheckPreemption(const Lab& lab, const Case& test_case) {
     return attempt;
   }
   if (interrupted == 0) {
-    return runs.Conclude(Verdict::Of(Verdict::Outcome::kInconclusive,
-                                     "the save changes no file in its folder, so nothing could be interrupted"));
+    return runs.Conclude(
+        Verdict::Of(Verdict::Outcome::kInconclusive,
+                    "the save changes no file in its folder, so nothing could be interrupted"));
   }
   verdict.notes = notes;
   Attempt attempt = runs.Conclude(verdict);

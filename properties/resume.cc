@@ -40,6 +40,8 @@ Attempt CheckResume(const Lab& lab, const Case& test_case) {
     verdict = JudgeLegs(runs, {course.front()});
     if (verdict.agrees()) verdict = JudgeOtherWorld(runs, other.world, course.front().until);
   }
+  if (lab.subject.reshards && other.world == test_case.world)
+    verdict.notes.insert("no other world size was tried; give --world at least two");
   if (runs.course().asynchronous && WhyNoWatch()) {
     verdict.notes.insert("an asynchronous save was not held back until the next step, since " +
                          WhyNoWatch().value());

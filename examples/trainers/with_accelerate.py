@@ -5,9 +5,9 @@ import pathlib
 
 import accelerate
 import torch
-from parts import SIZES, STEPS, Regression, make_rows, mark_whole, newest_whole
 
 import shardcheck as sc
+from parts import SIZES, STEPS, Regression, make_rows, mark_whole, newest_whole
 
 
 class Stock:

@@ -10,9 +10,9 @@ import deepspeed.runtime.zero.muon.muon_optimizer
 import torch
 import torch.distributed as dist
 from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
-from parts import SIZES, STEPS, Regression, make_rows
 
 import shardcheck as sc
+from parts import SIZES, STEPS, Regression, make_rows
 
 OPERATORS = deepspeed.ops.__compatible_ops__
 
@@ -30,7 +30,10 @@ class Stock:
             "train_micro_batch_size_per_gpu": 2,
             "bf16": {"enabled": True},
             "zero_optimization": {"stage": stage, **buckets},
-            "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": STEPS, "warmup_max_lr": 0.05}},
+            "scheduler": {
+                "type": "WarmupLR",
+                "params": {"warmup_num_steps": STEPS, "warmup_max_lr": 0.05},
+            },
         }
         optimizer = torch.optim.AdamW(model.parameters())
         self.engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]

@@ -1,4 +1,4 @@
-"""Lightning's `Trainer`, as it resumes by itself and with the generators and the data's position."""
+"""Lightning's `Trainer`, as it comes and with the generators and the data's position."""
 
 import pathlib
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from parts import SIZES, STEPS, Regression, make_rows
 
 import shardcheck as sc
+from parts import SIZES, STEPS, Regression, make_rows
 from shardcheck.loops import PausedLoop
 
 

@@ -5,7 +5,6 @@ import types
 from typing import Any
 
 import torch
-from parts import SIZES, STEPS, Regression, make_rows
 from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_optimizer_state_dict,
@@ -14,6 +13,7 @@ from torch.distributed.fsdp import fully_shard
 from torchtitan.components.checkpointer import CheckpointManager
 
 import shardcheck as sc
+from parts import SIZES, STEPS, Regression, make_rows
 
 
 class Moments:

@@ -5,9 +5,9 @@ import pathlib
 from typing import Any
 
 import transformers
-from parts import SIZES, STEPS, Regression, make_rows, mark_whole, newest_whole
 
 import shardcheck as sc
+from parts import SIZES, STEPS, Regression, make_rows, mark_whole, newest_whole
 from shardcheck.loops import PausedLoop
 
 Trainer = transformers.Trainer

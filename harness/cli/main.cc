@@ -53,8 +53,8 @@ int Main(int argc, const char* const* argv) {
   }
 }
 
-// For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is a
-// JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
+// For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is
+// a JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
 int Serve() {
   const Shelf shelf;
   const Descriptor answers(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));

@@ -62,8 +62,10 @@ void AddSeed(CLI::App& command, Request& request, const char* help) {
 }
 
 void AddKeyFilters(CLI::App& command, CheckpointRequest& given) {
-  AddRepeated(command, "--include", given.include, "GLOB", "Keep only matching keys; may be repeated");
-  AddRepeated(command, "--exclude", given.exclude, "GLOB", "Leave matching keys out; may be repeated");
+  AddRepeated(command, "--include", given.include, "GLOB",
+              "Keep only matching keys; may be repeated");
+  AddRepeated(command, "--exclude", given.exclude, "GLOB",
+              "Leave matching keys out; may be repeated");
 }
 
 CLI::App& AddCommand(CLI::App& parent, Command command, Request& request, const char* help) {
@@ -147,7 +149,8 @@ void AddRankCommands(CLI::App& app, Options& options) {
   using enum Command;
   Request& request = options.request;
   CLI::App& run = AddRankCommand(app, kRun, options, "Check subjects on generated cases");
-  AddDrawingOptions(run, options, "Cases for each subject and property (default 100; fewer for a trainer)");
+  AddDrawingOptions(run, options,
+                    "Cases for each subject and property (default 100; fewer for a trainer)");
   AddSeconds(run, "--time", request.time_seconds, "Stop drawing cases after this long in all");
   AddFindingOptions(run, options);
   AddShardOption(run, request, "Run this runner's part of the checks; `merge` joins the reports");
@@ -344,7 +347,8 @@ void DeclareOptions(CLI::App& app, Options& options) {
     return AddCommand(app, command, request, help);
   };
   AddRankCommands(app, options);
-  AddResumeOptions(add(Command::kResume, "Kill a training script, and check what it resumes to"), request);
+  AddResumeOptions(add(Command::kResume, "Kill a training script, and check what it resumes to"),
+                   request);
   AddCheckpointCommands(app, request);
   AddBisectOptions(add(Command::kBisect, "Find the version in which a saved case changes"),
                    options);

@@ -54,6 +54,14 @@ TEST_F(ShardedVector, AWrongOffsetIsThatRanksFault) {
   EXPECT_EQ(Judge().finding.step, "load");
 }
 
+TEST_F(ShardedVector, RightValuesOnAnotherDeviceAreThatRanksFault) {
+  for (const char* device : {"cpu", "cuda:0"}) {
+    held_[1].away = device;
+    EXPECT_EQ(Blame(), "layout: rank 1");
+    EXPECT_EQ(Name(Judge().finding.code), "wrong_device");
+  }
+}
+
 TEST_F(ShardedVector, AWrongValueIsKeptAsAWitness) {
   held_[1] = Rows(1, {2});
   const Finding finding = Judge().finding;

@@ -9,7 +9,8 @@
 
 namespace shardcheck {
 
-// How the entry `key` differs between a sighting's two reports, if it does. Values count if `exact`.
+// How the entry `key` differs between a sighting's two reports, if it does. Values count if
+// `exact`.
 std::optional<Changed> FindChange(const Sighting& sighting, const std::string& key,
                                   bool exact = true);
 

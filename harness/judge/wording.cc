@@ -85,7 +85,8 @@ std::string DescribeWrongHolding(const WrongHolding& wrong) {
     case Code::kNotContiguous:
       return "holds the right values, but the load left them non-contiguous";
     case Code::kWrongDevice:
-      return fmt::format("holds the right values, but the load left them on {}, not on its own device", have.away);
+      return fmt::format(
+          "holds the right values, but the load left them on {}, not on its own device", have.away);
     case Code::kUnfrozen:
       return "holds the right values, but the load unfroze them: they now require gradients";
     case Code::kFrozen:

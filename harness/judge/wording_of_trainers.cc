@@ -12,8 +12,9 @@ constexpr size_t kStateShownMax = 6;
 
 std::string DescribeRun(const Ordeal& ordeal) {
   if (ordeal.resumes.empty()) {
-    return ordeal.saved_at > 0 ? fmt::format("was saved after step {}, and not stopped", ordeal.saved_at)
-                               : "";
+    return ordeal.saved_at > 0
+               ? fmt::format("was saved after step {}, and not stopped", ordeal.saved_at)
+               : "";
   }
   std::string text =
       fmt::format("was resumed after step {}", fmt::join(ordeal.resumes, " and after step "));
@@ -43,7 +44,8 @@ std::vector<Line> DescribeSymptom(const Finding& finding) {
   if (std::holds_alternative<Changed>(finding.details.front())) {
     // Once one thing differs, nearly all do.
     const auto& change = std::get<Changed>(finding.details.front());
-    lines.push_back({change.key, Who({change.rank}) + " " + DescribeDeparture(change, kStraightRun)});
+    lines.push_back(
+        {change.key, Who({change.rank}) + " " + DescribeDeparture(change, kStraightRun)});
     if (finding.keys.size() > 1)
       lines.push_back({"also", QuotedFew({finding.keys.begin() + 1, finding.keys.end()})});
     return lines;
@@ -61,8 +63,9 @@ Line DescribeState(const Ordeal& ordeal) {
       ordeal.confirmed
           ? fmt::format("this differs right after the {}, and the run agrees once it is put back:",
                         moment)
-          : fmt::format("this differs right after the {}, but putting it back did not mend the run:",
-                        moment)};
+          : fmt::format(
+                "this differs right after the {}, but putting it back did not mend the run:",
+                moment)};
   for (const Changed& change : ordeal.state) {
     if (parts.size() > kStateShownMax) break;
     parts.push_back(fmt::format("{}: {} {}", change.key, Who({change.rank}),
@@ -77,13 +80,15 @@ Line DescribeState(const Ordeal& ordeal) {
 
 std::string DescribeDeparture(const Changed& change, std::string_view other) {
   if (!change.now) return fmt::format("lacks it, and {} has it", other);
-  if (!change.was) return fmt::format("has {}, and {} lacks it", DescribeHolding(*change.now), other);
+  if (!change.was)
+    return fmt::format("has {}, and {} lacks it", DescribeHolding(*change.now), other);
   if (change.elements.empty()) {
     return fmt::format("has {}, and {} {}", DescribeHolding(*change.now), other,
                        DescribeHolding(*change.was));
   }
-  const std::string place =
-      ElementCount(change.now->local_shape) > 1 ? fmt::format(" at local index {}", change.local_index) : "";
+  const std::string place = ElementCount(change.now->local_shape) > 1
+                                ? fmt::format(" at local index {}", change.local_index)
+                                : "";
   return fmt::format("has {}{}, and {} {}", DescribeElement(change.elements[1], 0), place, other,
                      DescribeElement(change.elements[0], 0));
 }
@@ -98,7 +103,11 @@ std::string Describe(const Interruption& interruption, bool names_rank) {
              ? fmt::format("{} into {}", Counted(interruption.written, "byte"), text)
              : "at " + text;
   if (interruption.misfortune == Misfortune::kFullDisk) return "the disk is full " + text;
-  return fmt::format("{} is killed {}", kills_one ? who : names_rank ? "every rank" : "every process", text);
+  return fmt::format("{} is killed {}",
+                     kills_one    ? who
+                     : names_rank ? "every rank"
+                                  : "every process",
+                     text);
 }
 
 std::string Describe(const std::vector<FolderEntry>& entries) {

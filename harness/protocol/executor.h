@@ -36,8 +36,10 @@ class Executor {
   virtual Evidence Perform(const std::string& subject, int world, const Steps& steps,
                            const State& source, bool fresh) = 0;
 
-  // The same in new processes, which are killed when the steps end.
-  virtual Evidence PerformAlone(const std::string& subject, int world, const Steps& steps) {
+  // The same in new processes, which are killed when the steps end. Each `turn` gives every rank
+  // the next hash seed, as a restart gives it another.
+  virtual Evidence PerformAlone(const std::string& subject, int world, const Steps& steps,
+                                size_t /*turn*/) {
     return Perform(subject, world, steps, {}, true);
   }
 

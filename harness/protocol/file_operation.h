@@ -11,7 +11,16 @@ namespace shardcheck {
 
 // One change that a process asks the kernel to make in a folder.
 struct FileOperation {
-  enum class Kind : uint8_t { kMakeFolder, kCreate, kWrite, kResize, kMap, kRename, kLink, kRemove };
+  enum class Kind : uint8_t {
+    kMakeFolder,
+    kCreate,
+    kWrite,
+    kResize,
+    kMap,
+    kRename,
+    kLink,
+    kRemove
+  };
 
   // Whether a full disk can make it fail.
   bool NeedsSpace() const { return kind <= Kind::kResize; }

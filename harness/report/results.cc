@@ -12,7 +12,8 @@ namespace shardcheck {
 namespace {
 
 Json EncodeOrdeal(const Ordeal& ordeal) {
-  Json encoded = {{"resumed_at", ordeal.resumes}, {"state", Json::array()}, {"confirmed", ordeal.confirmed}};
+  Json encoded = {
+      {"resumed_at", ordeal.resumes}, {"state", Json::array()}, {"confirmed", ordeal.confirmed}};
   for (const Changed& change : ordeal.state) encoded["state"].push_back(change.key);
   if (ordeal.step > 0) encoded["first_step"] = ordeal.step;
   if (ordeal.interruption) encoded.update(EncodeInterruption(*ordeal.interruption, ordeal.left));
@@ -90,19 +91,19 @@ Json EncodePeaks(const PropertyResult& result) {
 
 Json EncodeCheck(const PropertyResult& result, const Json& environment) {
   Json encoded = {{"subject", result.subject},
-          {"file", result.file.string()},
-          {"property", result.property},
-          {"torch", environment.value("torch", "")},
-          {"ranks", environment.value("ranks", "")},
-          {"device", environment.value("device", "")},
-          {"seconds", result.seconds},
-          {"cases", EncodeTally(result.tally)},
-          {"not_run", result.not_run},
-          {"broken", EncodeSetbacks(result.broken)},
-          {"inconclusive", EncodeSetbacks(result.inconclusive)},
-          {"memory", EncodePeaks(result)},
-          {"tolerance_used", result.tolerance_used},
-          {"notes", result.notes}};
+                  {"file", result.file.string()},
+                  {"property", result.property},
+                  {"torch", environment.value("torch", "")},
+                  {"ranks", environment.value("ranks", "")},
+                  {"device", environment.value("device", "")},
+                  {"seconds", result.seconds},
+                  {"cases", EncodeTally(result.tally)},
+                  {"not_run", result.not_run},
+                  {"broken", EncodeSetbacks(result.broken)},
+                  {"inconclusive", EncodeSetbacks(result.inconclusive)},
+                  {"memory", EncodePeaks(result)},
+                  {"tolerance_used", result.tolerance_used},
+                  {"notes", result.notes}};
   if (result.interruptions > 0) encoded["interruptions"] = result.interruptions;
   return encoded;
 }

@@ -22,7 +22,8 @@ void CallOnRanks(const Request& request, Terminal& terminal, Job& job) {
   ValidateBackend(request);
   const fs::path file = TargetsOf(request).at(0).file;
   const int world = WorldsOf(request).back();
-  const std::shared_ptr<Pool> opened = OpenPool(ChoosePython(request.python), file, request.timeout());
+  const std::shared_ptr<Pool> opened =
+      OpenPool(ChoosePython(request.python), file, request.timeout());
   Pool& pool = *opened;
   job.report.environment = pool.introduction().at("environment");
   const Backend backend = ChooseBackend(request, job.report.environment);

@@ -8,7 +8,8 @@ Job RunJob(const Request& request, Terminal& terminal) {
       {Command::kRun, RunSubjects},          {Command::kHunt, HuntPyTorch},
       {Command::kReplay, ReplayCase},        {Command::kGoldenRecord, RecordGoldens},
       {Command::kGoldenCheck, CheckGoldens}, {Command::kDoctor, Doctor},
-      {Command::kCall, CallOnRanks},         {Command::kMap, PrintMaps}, {Command::kResume, ResumeScript}};
+      {Command::kCall, CallOnRanks},         {Command::kMap, PrintMaps},
+      {Command::kResume, ResumeScript}};
   const Clock::time_point start = Clock::now();
   Job job;
   RunReport& report = job.report;

@@ -35,8 +35,8 @@ int JobsFor(const Request& request, const Backend& backend, const Subject& subje
   if (backend.device == "cuda" || subject.compiled || subject.counts_memory || few) return 1;
   // A case keeps about two cores busy, but leaves them idle a fifth of its time.
   const int by_cores = std::max(capacity.cores / 2, std::min(capacity.cores, 2));
-  return static_cast<int>(std::clamp<int64_t>(capacity.free_bytes / kBytesPerJob, 1,
-                                              std::min(by_cores, kDefaultMax)));
+  return static_cast<int>(
+      std::clamp<int64_t>(capacity.free_bytes / kBytesPerJob, 1, std::min(by_cores, kDefaultMax)));
 }
 
 }  // namespace shardcheck

@@ -13,9 +13,9 @@
 namespace shardcheck {
 
 const char* Name(Command command) {
-  constexpr std::array kNames = {
-      "run",  "hunt",        "replay", "golden record", "golden check", "doctor", "inspect",
-      "diff", "consolidate", "bisect", "merge",         "init",         "call",   "map", "resume"};
+  constexpr std::array kNames = {"run",    "hunt",    "replay", "golden record", "golden check",
+                                 "doctor", "inspect", "diff",   "consolidate",   "bisect",
+                                 "merge",  "init",    "call",   "map",           "resume"};
   return kNames.at(static_cast<size_t>(command));
 }
 

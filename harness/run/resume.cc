@@ -32,6 +32,18 @@ std::string DescribeFirst(const CheckpointResult& result) {
   return first.keys.empty() ? first.message : first.keys.front() + ": " + first.message;
 }
 
+// A link that led into the folder still does.
+void MoveWithLinks(const fs::path& from, const fs::path& to) {
+  fs::rename(from, to);
+  for (const FolderEntry& entry : ListEntries(to)) {
+    std::error_code no_link;
+    const fs::path inside = fs::read_symlink(to / entry.path, no_link).lexically_relative(from);
+    if (inside.empty() || *inside.begin() == "..") continue;
+    fs::remove(to / entry.path);
+    fs::create_symlink(to / inside, to / entry.path);
+  }
+}
+
 // What a script did after a kill, that a straight run does not.
 struct Lapse {
   Code code;
@@ -42,10 +54,7 @@ struct Lapse {
 class ScriptCheck {
  public:
   ScriptCheck(const Request& request, Terminal& terminal, RunReport& report);
-  ~ScriptCheck() {
-    std::error_code ignored;
-    fs::remove_all(home_, ignored);
-  }
+  ~ScriptCheck() { RemoveFolder(home_); }
   ScriptCheck(const ScriptCheck&) = delete;
   ScriptCheck& operator=(const ScriptCheck&) = delete;
 
@@ -82,17 +91,21 @@ class ScriptCheck {
 ScriptCheck::ScriptCheck(const Request& request, Terminal& terminal, RunReport& report)
     : request_(request), terminal_(terminal), report_(report), command_(CommandLineOf(request)) {
   std::string compared = request.compared;
-  if (compared.starts_with(std::string(kFolderWord) + "/")) compared.erase(0, kFolderWord.size() + 1);
+  if (compared.starts_with(std::string(kFolderWord) + "/"))
+    compared.erase(0, kFolderWord.size() + 1);
   const size_t colons = std::min(compared.rfind("::"), compared.size());
   selection_ = compared.substr(colons);
   const fs::path result = (fs::path(compared.substr(0, colons)) / "").lexically_normal();
   if (result.empty() || result.is_absolute() || *result.begin() == "..")
-    throw BadInput(fmt::format("--compare takes a path inside {}, not '{}'", kFolderWord, request.compared));
+    throw BadInput(
+        fmt::format("--compare takes a path inside {}, not '{}'", kFolderWord, request.compared));
   result_ = result.has_filename() ? result : result.parent_path();
 
   if (command_.find(kFolderWord) == std::string::npos) {
-    throw BadInput(fmt::format("the command has no {0}; give the script its folder so, as in: "
-                               "shardcheck resume --compare final.pt -- python train.py --out {0}", kFolderWord));
+    throw BadInput(
+        fmt::format("the command has no {0}; give the script its folder so, as in: "
+                    "shardcheck resume --compare final.pt -- python train.py --out {0}",
+                    kFolderWord));
   }
   // Other machines see the working folder sooner than they see this one's temporary files.
   std::string home = fs::absolute(request.out) / "resume-XXXXXX";
@@ -102,17 +115,15 @@ ScriptCheck::ScriptCheck(const Request& request, Terminal& terminal, RunReport& 
   home_ = fs::canonical(home);
   launch_.folder = home_ / "run";
   for (std::string word : request.script) {
-    for (size_t at = 0; (at = word.find(kFolderWord, at)) != std::string::npos; at += launch_.folder.native().size())
+    for (size_t at = 0; (at = word.find(kFolderWord, at)) != std::string::npos;
+         at += launch_.folder.native().size())
       word.replace(at, kFolderWord.size(), launch_.folder.native());
     launch_.words.push_back(word);
   }
 }
 
 ScriptRun ScriptCheck::RunAnew(const std::optional<Trap>& trap) {
-  std::error_code failed;
-  fs::remove_all(launch_.folder, failed);
-  if (!fs::create_directory(launch_.folder, failed))
-    throw Unavailable("cannot empty the folder " + launch_.folder.string());
+  EmptyFolder(launch_.folder);
   return RunScript(launch_, trap);
 }
 
@@ -134,44 +145,56 @@ ScriptRun ScriptCheck::RunStraight() {
 CheckpointResult ScriptCheck::CompareResult() const {
   const auto open = [&](const fs::path& folder) {
     Checkpoint checkpoint = OpenSelected((folder / result_).string() + selection_, {false, true});
-    FilterKeys({request_.checkpoint.include, request_.checkpoint.exclude, request_.checkpoint.tensors_only}, checkpoint);
+    FilterKeys({request_.checkpoint.include, request_.checkpoint.exclude,
+                request_.checkpoint.tensors_only},
+               checkpoint);
     return checkpoint;
   };
   CheckpointResult result;
-  Diff(open(home_ / "straight"), open(launch_.folder), {}, [](auto...) {}, result);
+  Diff(
+      open(home_ / "straight"), open(launch_.folder), {}, [](auto...) {}, result);
   return result;
 }
 
 void ScriptCheck::RequireSameResult() {
   const CheckpointResult result = CompareResult();
   if (!result.findings.empty()) {
-    throw Unavailable(fmt::format(
-        "two straight runs differ, so no resume can be held to one\n{}\nseed every generator in the "
-        "script (torch.manual_seed, numpy.random.seed, random.seed), and leave clocks out with --exclude",
-        DescribeFirst(result)));
+    throw Unavailable(
+        fmt::format("two straight runs differ, so no resume can be held to one\n{}\nseed every "
+                    "generator in the "
+                    "script (torch.manual_seed, numpy.random.seed, random.seed), and leave clocks "
+                    "out with --exclude",
+                    DescribeFirst(result)));
   }
   for (const LeftOut& key : result.left_out) {
-    if (key.blocks) throw Unavailable(fmt::format("{} of {} cannot be compared: {}", key.key, result_, key.reason));
+    if (key.blocks)
+      throw Unavailable(
+          fmt::format("{} of {} cannot be compared: {}", key.key, result_, key.reason));
   }
   if (result.tensors + result.values == 0) throw Unavailable(result_ + " holds nothing to compare");
 }
 
 std::optional<ScriptCheck::Restart> ScriptCheck::KillAndRestart(const Operations& operations,
                                                                 const Operations::Kill& kill) {
-  const std::optional<Interruption> interruption = RunAnew(operations.TrapOf(kill)).watched.interruption;
+  const std::optional<Interruption> interruption =
+      RunAnew(operations.TrapOf(kill)).watched.interruption;
   if (!interruption) return std::nullopt;
   return Restart{*interruption, ListEntries(launch_.folder), RunScript(launch_)};
 }
 
 std::optional<Lapse> ScriptCheck::Judge(const ScriptRun& run) {
   if (run.timed_out) {
-    return Lapse{Code::kStalled, {},
-                 {"started again", fmt::format("it has not ended after {:.0f} s:\n{}", run.duration.count(),
-                                               run.result.LastLines(kLastLines))}};
+    return Lapse{
+        Code::kStalled,
+        {},
+        {"started again", fmt::format("it has not ended after {:.0f} s:\n{}", run.duration.count(),
+                                      run.result.LastLines(kLastLines))}};
   }
   if (run.result.code != 0) {
-    return Lapse{run.result.code > 128 ? Code::kCrashed : Code::kRaised, {},
-                 {"started again", fmt::format("it exits {}:\n{}", run.result.code, run.result.LastLines(kLastLines))}};
+    return Lapse{run.result.code > 128 ? Code::kCrashed : Code::kRaised,
+                 {},
+                 {"started again", fmt::format("it exits {}:\n{}", run.result.code,
+                                               run.result.LastLines(kLastLines))}};
   }
   CheckpointResult result;
   try {
@@ -181,8 +204,10 @@ std::optional<Lapse> ScriptCheck::Judge(const ScriptRun& run) {
   }
   if (result.findings.empty()) return std::nullopt;
   Lapse lapse = {Code::kResumeDiffers, {}, {"its result", DescribeFirst(result)}};
-  for (const KeyFinding& finding : result.findings) lapse.keys.insert(lapse.keys.end(), finding.keys.begin(), finding.keys.end());
-  if (lapse.keys.size() > 1) lapse.line.text += "\nalso " + QuotedFew({lapse.keys.begin() + 1, lapse.keys.end()});
+  for (const KeyFinding& finding : result.findings)
+    lapse.keys.insert(lapse.keys.end(), finding.keys.begin(), finding.keys.end());
+  if (lapse.keys.size() > 1)
+    lapse.line.text += "\nalso " + QuotedFew({lapse.keys.begin() + 1, lapse.keys.end()});
   return lapse;
 }
 
@@ -195,9 +220,10 @@ void ScriptCheck::Record(const Restart& restart, const Lapse& lapse) {
   const fs::path log = fs::path(request_.out) / fmt::format("resume-{}.log", Name(lapse.code));
   WriteFile(log, restart.run.result.output);
   const std::vector<Line> lines = {
-      {"interrupted", launch_.sight == Sight::kCalls
-                          ? Describe(restart.interruption, false)
-                          : "the command is ended soon after " + Describe(restart.interruption.operation)},
+      {"interrupted",
+       launch_.sight == Sight::kCalls
+           ? Describe(restart.interruption, false)
+           : "the command is ended soon after " + Describe(restart.interruption.operation)},
       {"left", Describe(restart.left)},
       lapse.line};
   Json entry = {{"subject", command_},
@@ -211,7 +237,8 @@ void ScriptCheck::Record(const Restart& restart, const Lapse& lapse) {
                 {"log", log.string()}};
   entry.update(EncodeInterruption(restart.interruption, restart.left));
   entry["interruption"].erase("rank");
-  report_.findings.emplace_back(DecodeFinding(entry, ReportedFinding::Status::kFound)).stored = entry;
+  report_.findings.emplace_back(DecodeFinding(entry, ReportedFinding::Status::kFound)).stored =
+      entry;
   terminal_.Print(fmt::format("\n{} {}: {}\n{}{}\n", Tinted("FAIL", Tint::kRed, terminal_.colour()),
                               OneLine(command_), Headline(lapse.code), RenderLines(lines),
                               RenderLines({{"log", log.string()}})));
@@ -223,7 +250,6 @@ void ScriptCheck::TryKills(const Operations& operations) {
   // The kills after which it went on from a checkpoint, and those after which it did all again.
   std::vector<Operations::Kill> resumed;
   std::vector<std::pair<Operations::Kill, Restart>> repeated;
-  bool reads = false;
   for (const Operations::Kill& kill : kills) {
     terminal_.ShowProgress(fmt::format("kill {} of {}", &kill - kills.data() + 1, kills.size()));
     const std::optional<Restart> restart = KillAndRestart(operations, kill);
@@ -236,7 +262,6 @@ void ScriptCheck::TryKills(const Operations& operations) {
     }
     ++report_.cases.compared;
     const bool repeats = operations.AreAllIn(restart->run.watched.operations);
-    reads |= launch_.sight == Sight::kCalls ? restart->run.watched.read_a_file : !repeats;
     if (lapse) {
       Record(*restart, *lapse);
       if (lapse->code == Code::kStalled) return;
@@ -246,23 +271,29 @@ void ScriptCheck::TryKills(const Operations& operations) {
       resumed.push_back(kill);
     }
   }
-  if (!reads && report_.findings.empty() && report_.cases.compared > 0) {
+  if (resumed.empty() && report_.findings.empty() && report_.cases.compared > 0) {
     report_.cases = {};
-    throw BadInput(fmt::format("{} never saves, or never resumes: after no kill did it read a file in {}",
-                               command_, kFolderWord));
+    throw BadInput(fmt::format(
+        "{} never saves, or never resumes: even after a kill at its end, it does all again",
+        command_));
   }
   // Looks at the folder miss files, so they cannot tell that all were made again.
   if (repeated.empty() || resumed.empty() || launch_.sight != Sight::kCalls) return;
   // To start over is right only while there has been no whole save.
   const auto& [kill, restart] = repeated.back();
   bool had_checkpoint = resumed.front().position < kill.position;
-  if (const auto earlier = operations.LikeBefore(resumed.front(), kill.position); earlier && !had_checkpoint) {
+  if (const auto earlier = operations.LikeBefore(resumed.front(), kill.position);
+      earlier && !had_checkpoint) {
     const std::optional<Restart> before = KillAndRestart(operations, *earlier);
-    had_checkpoint = before && !Judge(before->run) && !operations.AreAllIn(before->run.watched.operations);
+    had_checkpoint =
+        before && !Judge(before->run) && !operations.AreAllIn(before->run.watched.operations);
   }
   if (had_checkpoint) {
-    Record(restart, {Code::kWrongStep, {},
-                     {"started again", "it begins anew, although after an earlier kill it had a checkpoint to go on from"}});
+    Record(restart,
+           {Code::kWrongStep,
+            {},
+            {"started again",
+             "it begins anew, although after an earlier kill it had a checkpoint to go on from"}});
   }
 }
 
@@ -275,11 +306,12 @@ void ScriptCheck::Run() {
   }
   if (launch_.sight == Sight::kLooks) {
     report_.notes.push_back(
-        WhyNoWatch().value_or("the files are written by processes that do not descend from the command") +
+        WhyNoWatch().value_or(
+            "the files are written by processes that do not descend from the command") +
         ", so each kill comes soon after a change in the folder, and not at a chosen operation");
     terminal_.Print(RenderLines({{"note", report_.notes.back()}}));
   }
-  fs::rename(launch_.folder, home_ / "straight");
+  MoveWithLinks(launch_.folder, home_ / "straight");
   launch_.patience = request_.timeout() + kSlowdownMax * first.duration;
   const Operations operations(first.watched.operations, RunStraight().watched.operations);
   RequireSameResult();
@@ -292,12 +324,9 @@ void ResumeScript(const Request& request, Terminal& terminal, Job& job) {
   job.report.seed = request.seed();
   const Clock::time_point start = Clock::now();
   ScriptCheck(request, terminal, job.report).Run();
-  const Json entry = {{"subject", CommandLineOf(request)},
-                      {"property", "resume"},
-                      {"seconds", Since(start).count()},
-                      {"cases", EncodeTally(job.report.cases)},
-                      {"not_run", Json::object()},
-                      {"broken", Json::array()},
+  const Json entry = {{"subject", CommandLineOf(request)}, {"property", "resume"},
+                      {"seconds", Since(start).count()},   {"cases", EncodeTally(job.report.cases)},
+                      {"not_run", Json::object()},         {"broken", Json::array()},
                       {"inconclusive", Json::array()}};
   job.report.checks.emplace_back(DecodeCheck(entry)).stored = entry;
 }

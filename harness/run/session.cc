@@ -73,8 +73,8 @@ OpenTarget Session::Open(const Target& target) {
     cluster_ = std::make_unique<Cluster>(ReadLaunch(), ChoosePython(request_.python));
   }
   OpenTarget open;
-  open.pool = OpenPool(ChoosePython(request_.python), target.file, request_.timeout(),
-                                     cluster_.get());
+  open.pool =
+      OpenPool(ChoosePython(request_.python), target.file, request_.timeout(), cluster_.get());
   open.subjects = SelectSubjects(target, open.pool->introduction().at("subjects"));
   for (Subject& subject : open.subjects) {
     subject.counts_memory |= request_.memory;

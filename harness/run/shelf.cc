@@ -15,7 +15,8 @@ std::shared_ptr<Pool> OpenPool(const std::string& python, const fs::path& file, 
   if (open_shelf == nullptr || peers != nullptr)
     return std::make_shared<Pool>(python, file, timeout, peers);
   Shelf& shelf = *open_shelf;
-  if (shelf.pool_ == nullptr || shelf.python_ != python || shelf.file_ != file || !shelf.pool_->IsServed()) {
+  if (shelf.pool_ == nullptr || shelf.python_ != python || shelf.file_ != file ||
+      !shelf.pool_->IsServed()) {
     shelf.pool_.reset();
     shelf.pool_ = std::make_shared<Pool>(python, file, timeout);
     shelf.python_ = python;

@@ -198,7 +198,8 @@ Case TakeTurns(const Domain& domain, Case test_case, uint64_t seed, int64_t turn
       std::erase(values, option.same_as(test_case));
     }
     if (values.empty()) continue;
-    const uint64_t round = MixSeed(seed, fmt::format("{} {}", option.name, turn / std::ssize(values)));
+    const uint64_t round =
+        MixSeed(seed, fmt::format("{} {}", option.name, turn / std::ssize(values)));
     std::ranges::sort(values, {}, [&](const std::string& value) { return MixSeed(round, value); });
     option.Choose(test_case, values[turn % std::ssize(values)]);
   }

@@ -73,7 +73,8 @@ void Lookahead::Work(Trial& trial, size_t lane) {
   std::unique_lock lock(mutex_);
   while (true) {
     std::shared_ptr<Entry> entry;
-    changed_.wait(lock, [&] { return ending_ || (!paused_ && (entry = NextFor(lane)) != nullptr); });
+    changed_.wait(lock,
+                  [&] { return ending_ || (!paused_ && (entry = NextFor(lane)) != nullptr); });
     if (ending_) return;
     entry->begun = true;
     ++at_work_;

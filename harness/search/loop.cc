@@ -7,10 +7,9 @@ namespace shardcheck {
 void RunTurns(Trial& trial, Strategy& strategy) {
   while (const std::optional<Turn> turn = strategy.Next()) {
     ThrowIfInterrupted();
-    Attempt attempt =
-        turn->avoided.empty()
-            ? strategy.Run(trial, *turn)
-            : Attempt{Verdict::Of(Verdict::Outcome::kNotRun, turn->avoided)};
+    Attempt attempt = turn->avoided.empty()
+                          ? strategy.Run(trial, *turn)
+                          : Attempt{Verdict::Of(Verdict::Outcome::kNotRun, turn->avoided)};
     if (std::optional<Failure> failure = Account(strategy, *turn, std::move(attempt)))
       strategy.Investigate(std::move(*failure));
   }

@@ -20,13 +20,14 @@ constexpr int kCrowdedCasesMax = 4;
 // What this many hits have in common is taken for the finding's cause, and avoided.
 constexpr int kHitsBeforeSteering = 6;
 
-// Real weights get few cases, so the world sizes take turns, the largest first. A mapping or a trainer may have
-// time for one case only, so its first has several ranks.
+// Real weights get few cases, so the world sizes take turns, the largest first. A mapping or a
+// trainer may have time for one case only, so its first has several ranks.
 uint64_t SeedOfDraw(const Domain& domain, uint64_t seed, int64_t draw) {
   constexpr int kRedrawsMax = 1000;
   seed = MixSeed(seed, std::to_string(draw));
   const std::vector<int>& worlds = domain.worlds();
-  const bool opens_mapping = (domain.subject().is_mapping || domain.subject().is_trainer()) && draw == 0;
+  const bool opens_mapping =
+      (domain.subject().is_mapping || domain.subject().is_trainer()) && draw == 0;
   if (!(domain.subject().has_weights || opens_mapping) || domain.pinned()) return seed;
   const int world = opens_mapping ? worlds[worlds.size() > 1 && worlds[0] == 1 ? 1 : 0]
                                   : worlds.rbegin()[draw % std::ssize(worlds)];
@@ -72,7 +73,8 @@ Trial::Expects ExpectedBy(const Foreknowledge& foreknowledge) {
 }
 
 std::string SignatureOf(const Verdict& verdict) {
-  return verdict.found() ? verdict.finding.Signature() : std::to_string(static_cast<int>(verdict.outcome));
+  return verdict.found() ? verdict.finding.Signature()
+                         : std::to_string(static_cast<int>(verdict.outcome));
 }
 
 }  // namespace
@@ -101,7 +103,8 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
   const int few = std::min(std::clamp(budget.cases / 5, 1, kCrowdedCasesMax), budget.cases - 1);
   exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
   for (Trial* lane : budget.lanes) lane->Expect(ExpectedBy(foreknowledge_));
-  if (!budget.lanes.empty()) lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds());
+  if (!budget.lanes.empty())
+    lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds());
   RunTurns(trial_, *this);
   lookahead_.reset();
   for (const std::string& problem : exploration_.idle_globs.value_or(std::set<std::string>())) {
@@ -150,13 +153,15 @@ std::optional<Turn> Search::Next() {
 Case Search::Draw(int64_t draw, int64_t cases_run) {
   const Domain& domain = *exploration_.domain;
   const uint64_t seed = exploration_.seed;
-  return TakeTurns(domain, DrawWholeCase(trial_, domain, SeedOfDraw(domain, seed, draw)), seed, cases_run);
+  return TakeTurns(domain, DrawWholeCase(trial_, domain, SeedOfDraw(domain, seed, draw)), seed,
+                   cases_run);
 }
 
 void Search::ExpectCases() {
   Exploration& now = exploration_;
   if (always_fresh_) lookahead_.reset();
-  for (now.unexpected = std::max(now.unexpected, now.draws); lookahead_ && lookahead_->room() > 0; ++now.unexpected) {
+  for (now.unexpected = std::max(now.unexpected, now.draws); lookahead_ && lookahead_->room() > 0;
+       ++now.unexpected) {
     const int64_t cases_before = now.cases_run + now.unexpected - now.draws;
     const bool only_steered = now.unexpected - now.draws > kBarrenDrawsMax;
     if (cases_before >= now.budget.cases - now.crowded_left || only_steered) return;
@@ -164,7 +169,8 @@ void Search::ExpectCases() {
     const auto model = trial_.Inventoried(test_case.model);
     // A large model's cases take too much memory to run together.
     if (model != nullptr && model->IsLarge()) return lookahead_.reset();
-    if (model != nullptr && ReasonToSteer(test_case).empty()) lookahead_->Expect(now.unexpected, std::move(test_case));
+    if (model != nullptr && ReasonToSteer(test_case).empty())
+      lookahead_->Expect(now.unexpected, std::move(test_case));
   }
 }
 
@@ -173,7 +179,8 @@ Attempt Search::Run(Trial& trial, const Turn& turn) {
       lookahead_ ? lookahead_->Take(exploration_.draws - 1, turn.test_case) : std::nullopt;
   if (!attempt) return Strategy::Run(trial, turn);
   const Verdict& verdict = attempt->verdict;
-  if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun && !seen_alone_.contains(SignatureOf(verdict)))
+  if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun &&
+      !seen_alone_.contains(SignatureOf(verdict)))
     return RunAlone(turn, *attempt);
   if (!attempt->sharded().ranks.empty()) trial.Remember(turn.test_case);
   return *std::move(attempt);

@@ -56,6 +56,7 @@ class Candidates {
     AddEarlierChoices();
     // The hunt has too many axes for these, and too many findings.
     if (!domain_.sparse()) AddJointMoves();
+    if (domain_.subject().is_trainer() && !domain_.options().empty()) AddFirstOptionAlone();
     for (Case& candidate : cases_) candidate = domain_.Normalized(std::move(candidate));
     return std::move(cases_);
   }
@@ -112,6 +113,18 @@ class Candidates {
         With([&](Case& next) { option.Choose(next, value); });
         if (!option.even && option.same_as == nullptr) break;
       }
+    }
+  }
+
+  // A fault that showed at a second stop may only need a later first one.
+  void AddFirstOptionAlone() {
+    const Option& first = domain_.options().front();
+    if (std::ssize(from_.options) == (first.IsOn(from_) ? 1 : 0)) return;
+    for (const std::string& value : first.values) {
+      With([&](Case& next) {
+        next.options.clear();
+        first.Choose(next, value);
+      });
     }
   }
 

@@ -220,7 +220,8 @@ Lab Trial::MakeLab(const TrialOptions& options) {
   const auto admit = [this](const Case& test_case) {
     return Exclusion(test_case) ? nullptr : Inventoried(test_case.model);
   };
-  return {executor_, subject_, rules_, admit, options.fresh, options.explains, nullptr, &shared_runs_};
+  return {executor_,     subject_,         rules_,  admit,
+          options.fresh, options.explains, nullptr, &shared_runs_};
 }
 
 Attempt Trial::RunMapping(const Case& test_case, const TrialOptions& options) {
@@ -243,7 +244,8 @@ Attempt Trial::RunTrainer(const Case& test_case, const TrialOptions& options) {
   const Description model = Describe(test_case.model, false);
   if (const auto* verdict = std::get_if<Verdict>(&model)) return {*verdict};
   if (!executor_.HasValues())
-    return {Verdict::Of(Outcome::kNotRun, "a trainer computes values, which fake ranks do not have")};
+    return {
+        Verdict::Of(Outcome::kNotRun, "a trainer computes values, which fake ranks do not have")};
   if (!executor_.CaseFolder()) return {Verdict::Of(Outcome::kNotRun, kNoSharedFolder)};
   Attempt attempt = FindProperty(test_case.property).check_trainer(MakeLab(options), test_case);
   return attempt;

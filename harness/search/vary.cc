@@ -59,8 +59,8 @@ std::vector<Field> FieldsToVary(const Domain& domain, const Case& from) {
   const auto add_lone = [&](const std::string& label, const auto& change) {
     AddVariant(fields.emplace_back(), label, from, change);
   };
-  if (from.route == kOwn && !domain.subject().is_mapping && !domain.subject().is_trainer() && domain.property().loads &&
-      !domain.property().routes_optimizer) {
+  if (from.route == kOwn && !domain.subject().is_mapping && !domain.subject().is_trainer() &&
+      domain.property().loads && !domain.property().routes_optimizer) {
     add_lone("PyTorch's own loader", [](Case& c) { c.route = "state_dict"; });
   } else if (from.route == kOwn && !domain.property().loads) {
     add_lone("PyTorch's own save", [](Case& c) { c.route = "full"; });

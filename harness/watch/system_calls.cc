@@ -170,10 +170,11 @@ int64_t BytesOf(const std::vector<iovec>& buffers) {
 
 }  // namespace
 
-std::vector<sock_filter> FileFilter(bool sees_reads) {
-  std::vector<sock_filter> filter = {
-      LoadWord(offsetof(seccomp_data, arch)), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kArchitecture, 1, 0),
-      ReturnAction(SECCOMP_RET_ALLOW), LoadWord(offsetof(seccomp_data, nr))};
+std::vector<sock_filter> FileFilter() {
+  std::vector<sock_filter> filter = {LoadWord(offsetof(seccomp_data, arch)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kArchitecture, 1, 0),
+                                     ReturnAction(SECCOMP_RET_ALLOW),
+                                     LoadWord(offsetof(seccomp_data, nr))};
   const auto on = [&](int number, const std::vector<sock_filter>& block) {
     filter.push_back(Unless(BPF_JEQ, number, block.size()));
     filter.insert(filter.end(), block.begin(), block.end());
@@ -181,7 +182,7 @@ std::vector<sock_filter> FileFilter(bool sees_reads) {
   for (const SystemCall& call : SystemCalls()) {
     if (call.kind == OperationKind::kMap) {
       on(call.number, NotifyIf({{2, PROT_WRITE}, {3, MAP_SHARED}}));
-    } else if (call.kind == OperationKind::kCreate && call.extra != kNone && !sees_reads) {
+    } else if (call.kind == OperationKind::kCreate && call.extra != kNone) {
       on(call.number, NotifyIf({{call.extra, kWriting}}));
     } else {
       on(call.number, NotifyIf({}));
@@ -216,7 +217,7 @@ Json DescribeFilter(const std::vector<sock_filter>& filter) {
           {"calls", calls}};
 }
 
-StoppedCall ReadCall(const seccomp_notif& notice, const fs::path& folder) {
+std::optional<FileOperation> ReadCall(const seccomp_notif& notice, const fs::path& folder) {
   const SystemCall& call = CallOf(notice);
   const bool opens = call.kind == OperationKind::kCreate;
   const fs::path target = Locate(notice, call.target, opens || call.kind == OperationKind::kResize);
@@ -229,12 +230,8 @@ StoppedCall ReadCall(const seccomp_notif& notice, const fs::path& folder) {
     if (operation.from.empty()) operation.from = from;
   }
   if (operation.path.empty()) return {};
-  if (opens && call.extra != kNone && (notice.data.args[call.extra] & kWriting) == 0) {
-    std::error_code ignored;
-    return {.reads = fs::is_regular_file(target, ignored)};
-  }
   operation.bytes = BytesOf(BuffersOf(notice));
-  return {operation};
+  return operation;
 }
 
 int64_t WriteHalf(const seccomp_notif& notice) {

@@ -14,8 +14,8 @@
 
 namespace shardcheck {
 
-// Hands those calls to a listener. With `sees_reads`, it hands over every `open` too.
-std::vector<sock_filter> FileFilter(bool sees_reads);
+// Hands those calls to a listener.
+std::vector<sock_filter> FileFilter();
 
 // Puts the calling process and all that it starts under `filter`. Returns the listener, or -1 with
 // errno set. It is safe between a fork and an exec.
@@ -26,15 +26,8 @@ int InstallFilter(const std::vector<sock_filter>& filter);
 // and the path of its target.
 Json DescribeFilter(const std::vector<sock_filter>& filter);
 
-struct StoppedCall {
-  // Nothing if it changes nothing under the folder.
-  std::optional<FileOperation> operation;
-  // Whether it opens a file there, only to read it.
-  bool reads = false;
-};
-
-// `folder` is canonical.
-StoppedCall ReadCall(const seccomp_notif& notice, const fs::path& folder);
+// Nothing if the call changes nothing under `folder`, which is canonical.
+std::optional<FileOperation> ReadCall(const seccomp_notif& notice, const fs::path& folder);
 
 // Puts the first half of a stopped write into its file. Returns how many bytes that was.
 int64_t WriteHalf(const seccomp_notif& notice);

@@ -159,11 +159,12 @@ void FileWatch::Hear(Member& member) {
 
 void FileWatch::Answer(Member& member) {
   seccomp_notif call = {};
-  if (ioctl(member.listener.number(), SECCOMP_IOCTL_NOTIF_RECV, &call) != 0 || member.killed) return;
-  StoppedCall stopped = member.armed || member.delays ? ReadCall(call, folder_) : StoppedCall();
-  watched_.read_a_file |= stopped.reads;
-  if (!stopped.operation) return Respond(member.listener, call);
-  FileOperation& operation = *stopped.operation;
+  if (ioctl(member.listener.number(), SECCOMP_IOCTL_NOTIF_RECV, &call) != 0 || member.killed)
+    return;
+  std::optional<FileOperation> stopped =
+      member.armed || member.delays ? ReadCall(call, folder_) : std::nullopt;
+  if (!stopped) return Respond(member.listener, call);
+  FileOperation& operation = *stopped;
   if (member.delays && static_cast<pid_t>(call.pid) != member.pid) {
     held_since_ = Clock::now();
     return member.delayed.push_back(call);

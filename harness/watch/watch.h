@@ -22,7 +22,6 @@ struct Trap {
 // What a watch saw while it was armed.
 struct FileRecord {
   std::vector<FileOperation> operations;
-  bool read_a_file = false;
   std::optional<Interruption> interruption;
 };
 

@@ -19,8 +19,8 @@ struct Differences {
   std::map<std::string, std::string> owners;
 };
 
-// What differs between `straight` and `departed`, but not between `straight` and `again`, as a clock
-// does.
+// What differs between `straight` and `departed`, but not between `straight` and `again`, as a
+// clock does.
 Differences FindDifferences(const Evidence& straight, const Evidence& again,
                             const Evidence& departed) {
   Differences found;
@@ -39,7 +39,8 @@ Differences FindDifferences(const Evidence& straight, const Evidence& again,
         covered.insert(key);
         continue;
       }
-      const std::optional<Changed> change = FindChange({expected.rank, actual, expected.report}, key);
+      const std::optional<Changed> change =
+          FindChange({expected.rank, actual, expected.report}, key);
       if (!change || FindChange({expected.rank, repeated, expected.report}, key)) continue;
       covered.insert(key);
       std::string owner = key;
@@ -48,7 +49,8 @@ Differences FindDifferences(const Evidence& straight, const Evidence& again,
       if (found.owners.emplace(key, owner).second) found.suspects.push_back(*change);
     }
   }
-  std::ranges::stable_partition(found.suspects, [&](const Changed& one) { return !flags.contains(one.key); });
+  std::ranges::stable_partition(found.suspects,
+                                [&](const Changed& one) { return !flags.contains(one.key); });
   return found;
 }
 
@@ -87,8 +89,9 @@ void ExplainDeparture(TrainerRuns& runs, std::vector<Leg> legs, int step, Ordeal
   };
   const Step observe = {Op::kObserveState, {{"name", kStateReport}}};
   const Evidence departed = run_with(observe);
-  const Differences found = FindDifferences(runs.RunStraight(world, step, {{step, {observe}}}),
-                                            runs.RunStraight(world, step, {{step, {observe}}}), departed);
+  const Differences found =
+      FindDifferences(runs.RunStraight(world, step, {{step, {observe}}}),
+                      runs.RunStraight(world, step, {{step, {observe}}}, 1), departed);
   ordeal.state = found.suspects;
   if (found.suspects.empty()) return;
 
@@ -115,8 +118,11 @@ void ExplainDeparture(TrainerRuns& runs, std::vector<Leg> legs, int step, Ordeal
   }
   if (needed.empty() && tried.size() > 1 && mends(found.suspects)) needed = found.suspects;
   if (needed.empty()) return;
-  ordeal.state = Narrow(needed, mends);
-  ordeal.confirmed = true;
+  needed = Narrow(needed, mends);
+  // A race may have ended well by luck.
+  experiments = 0;
+  ordeal.confirmed = !mends({}) && mends(needed) && !mends({}) && mends(needed);
+  if (ordeal.confirmed) ordeal.state = needed;
 }
 
 }  // namespace shardcheck

@@ -13,8 +13,8 @@ namespace {
 constexpr const char* kRestored = "restored state";
 constexpr const char* kStepped = "state after one more step";
 
-// The one value that all ranks' entries make up. Nothing if a rank lacks its entry, or if each has a
-// value of its own.
+// The one value that all ranks' entries make up. Nothing if a rank lacks its entry, or if each has
+// a value of its own.
 std::optional<Holding> Unite(const std::vector<Sighting>& sightings, const Holding& first) {
   std::vector<LocalShard> shards;
   for (const Sighting& sighting : sightings) {
@@ -55,8 +55,8 @@ Report CommonState(const Evidence& saving, const Evidence& resuming, const std::
     const Holding* other = theirs.at(0).report->Find(holding.key);
     const std::optional<Holding> united = Unite(ours, holding);
     // A setting such as the learning rate may follow the world size.
-    if (united && other != nullptr && other->shape == holding.shape && other->text == holding.text &&
-        Unite(theirs, *other)) {
+    if (united && other != nullptr && other->shape == holding.shape &&
+        other->text == holding.text && Unite(theirs, *other)) {
       common.push_back(*united);
     } else {
       left_out.insert(holding.key);
@@ -109,9 +109,11 @@ Verdict JudgeOtherWorld(TrainerRuns& runs, int world, int stop) {
 
   std::set<std::string> left_out;
   const Report restored = CommonState(saving, resuming, kRestored, left_out);
-  if (std::ranges::none_of(restored.holdings(), [](const Holding& one) { return one.local.has_value(); })) {
-    return Verdict::Of(Verdict::Outcome::kInconclusive,
-                       "no tensor of a module or an optimizer can be made whole at both world sizes");
+  if (std::ranges::none_of(restored.holdings(),
+                           [](const Holding& one) { return one.local.has_value(); })) {
+    return Verdict::Of(
+        Verdict::Outcome::kInconclusive,
+        "no tensor of a module or an optimizer can be made whole at both world sizes");
   }
   Verdict verdict = HoldTo(restored, evidence, kRestored, Check::Precision::kExact, runs.lab());
   if (verdict.agrees()) {
@@ -128,8 +130,9 @@ Verdict JudgeOtherWorld(TrainerRuns& runs, int world, int stop) {
     }
   }
   if (!left_out.empty()) {
-    verdict.notes.insert(fmt::format("{} depend on the rank or the world size, and are not compared at another one",
-                                     QuotedFew({left_out.begin(), left_out.end()})));
+    verdict.notes.insert(
+        fmt::format("{} depend on the rank or the world size, and are not compared at another one",
+                    QuotedFew({left_out.begin(), left_out.end()})));
   }
   verdict.finding.ordeal = course.finding.ordeal;
   return verdict;

@@ -17,14 +17,15 @@ Step SignalStep(Signal signal) {
 }
 
 Step WatchStep(const FileWatch& watch) {
-  Json arguments = DescribeFilter(FileFilter(false));
+  Json arguments = DescribeFilter(FileFilter());
   arguments.erase("calls");
   arguments["place"] = watch.meeting_place().string();
   return {Op::kWatchFiles, arguments};
 }
 
 Step TrainStep(int number, bool if_pending = false) {
-  return {Op::kTrain, {{"number", number}, {"name", StepReport(number)}, {"if_pending", if_pending}}};
+  return {Op::kTrain,
+          {{"number", number}, {"name", StepReport(number)}, {"if_pending", if_pending}}};
 }
 
 bool SavesAsynchronously(const Evidence& evidence) {
@@ -55,7 +56,8 @@ Verdict JudgeLoad(const Leg& leg, const Evidence& evidence, bool interrupted, in
   }
   if (!at_fault.empty() || Contains(wrong.returned, "")) loaded = 0;
   if (at_fault.empty()) return {};
-  return Verdict::Of({.code = Code::kWrongStep, .step = "load", .ranks = at_fault, .details = {wrong}});
+  return Verdict::Of(
+      {.code = Code::kWrongStep, .step = "load", .ranks = at_fault, .details = {wrong}});
 }
 
 }  // namespace
@@ -75,22 +77,23 @@ Names Spelled(const std::vector<int>& numbers) {
 }
 
 TrainerRuns::TrainerRuns(const Lab& lab, const Case& test_case)
-    : lab_(lab), case_(test_case), scratch_(lab.executor.CaseFolder().value()), course_{.steps = lab.subject.steps} {
+    : lab_(lab),
+      case_(test_case),
+      scratch_(lab.executor.CaseFolder().value()),
+      course_{.steps = lab.subject.steps} {
   Clear();
 }
 
 void TrainerRuns::Clear() {
   course_.legs.clear();
-  std::error_code failed;
-  fs::remove_all(folder(), failed);
-  if (!fs::create_directory(folder(), failed))
-    throw Unavailable(fmt::format("cannot empty the folder {}", folder().string()));
+  EmptyFolder(folder());
 }
 
 Steps TrainerRuns::StepsOf(const Leg& leg, const FileWatch* watch, bool arms) const {
   Steps steps;
   if (watch != nullptr) steps.push_back(WatchStep(*watch));
-  steps.push_back({Op::kBuildTrainer, {{"params", case_.model.params}, {"folder", folder().string()}}});
+  steps.push_back(
+      {Op::kBuildTrainer, {{"params", case_.model.params}, {"folder", folder().string()}}});
   const bool delays = watch != nullptr && !arms;
   bool pending = false;
   const auto await = [&] {
@@ -105,7 +108,7 @@ Steps TrainerRuns::StepsOf(const Leg& leg, const FileWatch* watch, bool arms) co
     if (std::ranges::count(leg.saves, number) > 0) {
       if (delays) steps.push_back(SignalStep(Signal::kDelay));
       if (arms && number == leg.saves.back()) steps.push_back(SignalStep(Signal::kArm));
-      steps.push_back({Op::kSaveTrainer, {{"number", number}}});
+      steps.push_back({Op::kSaveTrainer, {{"number", number}, {"delays", delays}}});
       pending = true;
     }
     if (leg.also.contains(number)) Append(steps, leg.also.at(number));
@@ -117,14 +120,14 @@ Steps TrainerRuns::StepsOf(const Leg& leg, const FileWatch* watch, bool arms) co
 
 Evidence TrainerRuns::Perform(const Leg& leg, const FileWatch* watch, bool arms) {
   course_.legs.push_back(leg);
-  last_ = lab_.executor.PerformAlone(lab_.subject.name, leg.world, StepsOf(leg, watch, arms));
+  last_ = lab_.executor.PerformAlone(lab_.subject.name, leg.world, StepsOf(leg, watch, arms),
+                                     course_.legs.size() - 1);
   course_.asynchronous |= SavesAsynchronously(last_);
   return last_;
 }
 
 Evidence TrainerRuns::Run(const Leg& leg) {
-  if (!course_.asynchronous || leg.saves.empty() || WhyNoWatch())
-    return Perform(leg);
+  if (!course_.asynchronous || leg.saves.empty() || WhyNoWatch()) return Perform(leg);
   const FileWatch watch(folder());
   return Perform(leg, &watch);
 }
@@ -150,9 +153,10 @@ Ride TrainerRuns::RunWatched(const Leg& leg, std::optional<Trap> trap) {
   return {std::move(evidence), watch.Finish()};
 }
 
-Evidence TrainerRuns::RunStraight(int world, int until, const std::map<int, Steps>& also) {
+Evidence TrainerRuns::RunStraight(int world, int until, const std::map<int, Steps>& also,
+                                  size_t turn) {
   const Leg leg = {.world = world, .until = until, .also = also};
-  return lab_.executor.PerformAlone(lab_.subject.name, world, StepsOf(leg, nullptr, false));
+  return lab_.executor.PerformAlone(lab_.subject.name, world, StepsOf(leg, nullptr, false), turn);
 }
 
 Verdict TrainerRuns::Begin() {
@@ -241,7 +245,7 @@ Verdict TrainerRuns::JudgeRepeat() {
   for (int i = 0; i < kRepeats; ++i) {
     const auto [repeat, is_new] = lab_.shared_runs->try_emplace(
         fmt::format("repeat {} {} {}", i, case_.world, Dump(case_.model.params)));
-    if (is_new) repeat->second = RunStraight(case_.world, steps(), {});
+    if (is_new) repeat->second = RunStraight(case_.world, steps(), {}, i);
     const std::optional<Finding> departure = FindDeparture(repeat->second);
     if (!departure) continue;
     const auto& change = std::get<Changed>(departure->details.front());
@@ -250,7 +254,8 @@ Verdict TrainerRuns::JudgeRepeat() {
         fmt::format("two straight runs differ, so no resume can be held to one\n"
                     "at step {}, in {}, {} {}\n"
                     "seed every generator in the trainer's function (torch.manual_seed, "
-                    "numpy.random.seed, random.seed, and any of its own), return no clock from "
+                    "numpy.random.seed, random.seed, and any of its own), iterate over no set of "
+                    "names, return no clock from "
                     "step(), and on a GPU call torch.use_deterministic_algorithms(True)",
                     departure->ordeal.value().step, change.key, Who({change.rank}),
                     DescribeDeparture(change, "the other run")));
@@ -268,7 +273,8 @@ Attempt TrainerRuns::Conclude(Verdict verdict) {
   return {.verdict = std::move(verdict),
           .model = std::move(model),
           .stages = {Evidence(), last_},
-          .spread = MeasureSpread(Sightings(straight_, StepReport(1))), .course = course_};
+          .spread = MeasureSpread(Sightings(straight_, StepReport(1))),
+          .course = course_};
 }
 
 }  // namespace shardcheck

@@ -33,7 +33,7 @@ class TrainerRuns {
   // Makes the straight run. Returns a verdict that does not agree if the case cannot go on.
   Verdict Begin();
   // A straight run of its own, which does `also` on its way.
-  Evidence RunStraight(int world, int until, const std::map<int, Steps>& also);
+  Evidence RunStraight(int world, int until, const std::map<int, Steps>& also, size_t turn = 0);
 
   // An asynchronous save's file operations wait until the step after it is over.
   Evidence Run(const Leg& leg);

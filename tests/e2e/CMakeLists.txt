@@ -2,7 +2,7 @@ set(pytest_seconds_max 1200)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" test_*.py)
 list(REMOVE_ITEM files test_versions.py test_releases.py test_wheel.py test_tools.py
-     test_transformers.py test_stacks.py test_fake.py test_pytorch_bugs.py)
+     test_transformers.py test_stacks.py test_fake.py test_pytorch_bugs.py test_gpu.py)
 list(REMOVE_ITEM files test_torchtitan.py)
 foreach(package litgpt megatron real_trainers verl vllm)
   list(REMOVE_ITEM files test_${package}.py)

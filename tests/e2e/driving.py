@@ -107,9 +107,13 @@ class Driver:
         self.temporary.mkdir()
         # Every process that the command starts inherits this, which is how they are found.
         self.environment = {**os.environ, "TMPDIR": str(self.temporary)}
-        # With two GPUs the default backend would be NCCL. Tests that want them take this away.
+        # With two GPUs the default backend would be NCCL.
         self.environment["CUDA_VISIBLE_DEVICES"] = ""
         self.environment["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+
+    def show_gpus(self):
+        del self.environment["CUDA_VISIBLE_DEVICES"]
+        self.environment.update((k, v) for k, v in os.environ.items() if k.startswith("CUDA_"))
 
     def write(self, name, text):
         (self.folder / name).write_text(PRELUDE + textwrap.dedent(text))

@@ -212,7 +212,13 @@ def test_every_option_is_documented_with_its_values(driver):
         documented[name].update(re.findall(r"`(\w+)`", values))
     assert set(documented) == set(choices_for_feature(driver, "wrong=wrong"))
     # The values of these are world sizes, recipes and steps.
-    for name in set(documented) - {"saved_world", "saved_shard", "resumed_world", "stop"}:
+    for name in set(documented) - {
+        "saved_world",
+        "saved_shard",
+        "resumed_world",
+        "stop",
+        "earlier_saves",
+    }:
         assert documented[name] == set(choices_for_feature(driver, f"{name}=wrong")), name
 
 

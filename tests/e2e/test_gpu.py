@@ -1,4 +1,8 @@
-"""CUDA tensors on gloo and NCCL. SHARDCHECK_REQUIRE_GPU=1 turns a skip into a failure."""
+"""CUDA tensors on gloo and NCCL, the most telling first. One GPU is enough.
+
+SHARDCHECK_REQUIRE_GPU=1 turns a skip into a failure. SHARDCHECK_REHEARSE=1 runs the same commands
+on the CPU, with gloo in NCCL's place.
+"""
 
 import os
 
@@ -6,39 +10,79 @@ import pytest
 from driving import FIXTURES, ROOT
 
 STACKS = ROOT / "suites/wrapper_stacks.py"
-FAULTS = FIXTURES / "load_faults.py"
+SUBJECTS = FIXTURES / "gpu_subjects.py"
+REHEARSAL = os.environ.get("SHARDCHECK_REHEARSE") == "1"
+DEVICE = "cpu" if REHEARSAL else "cuda"
+SHARED_GPU = ("--ranks", "gloo", "--device", DEVICE, "--world", 2, "--require", DEVICE)
+NCCL = ("--ranks", "gloo" if REHEARSAL else "nccl", "--device", DEVICE, "--require", DEVICE)
+
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def gpus():
+def gpus(driver):
     import torch
 
-    count = torch.cuda.device_count()
+    count = 1 if REHEARSAL else torch.cuda.device_count()
     if count == 0:
         stop = pytest.fail if os.environ.get("SHARDCHECK_REQUIRE_GPU") == "1" else pytest.skip
         stop(f"torch {torch.__version__} sees no GPU")
+    driver.show_gpus()
     return count
 
 
-@pytest.mark.gpu
+def compared(result):
+    return {check["property"] for check in result.report["checks"] if check["cases"]["compared"]}
+
+
+def test_gloo_splits_tensors_on_one_gpu_under_every_property(driver, gpus):
+    result = driver.run("run", f"{SUBJECTS}::correct", "--cases", 4, *SHARED_GPU)
+    assert result.code == 0 and result.report["cases"]["split"] > 0, result
+    assert compared(result) >= {"load", "names", "save", "reshard", "optimizer", "refusal"}
+    assert compared(result) >= {"output", "leaks"}
+
+
 def test_nccl_with_a_rank_on_each_gpu(driver, gpus):
-    options = ["--world", gpus, "--require", f"nccl,cuda,world>={gpus}"]
-    result = driver.run("run", STACKS, "--ranks", "nccl", "--cases", 20, *options)
+    result = driver.run("run", f"{SUBJECTS}::correct", STACKS, "--cases", 4, "--world", gpus, *NCCL)
     assert result.code == 0, result
 
 
-@pytest.mark.gpu
-def test_gloo_ranks_share_a_gpu(driver, gpus):
-    targets = [f"{FAULTS}::floor_offset", f"{FAULTS}::floor_offset_twin"]
-    options = ["--ranks", "gloo", "--device", "cuda", "--require", "cuda,split"]
-    result = driver.run("run", *targets, "--property", "load", "--cases", 25, *options)
-    assert result.finding("floor_offset")["ranks"] == [1], result
-    assert result.findings("floor_offset_twin") == result.report["unchecked"] == [], result
+def test_faults_are_found(driver, gpus):
+    targets = [f"{FIXTURES}/load_faults.py::floor_offset*", f"{SUBJECTS}::loads_nothing"]
+    options = ("--property", "load", "--cases", 12, "--no-shrink", *SHARED_GPU)
+    result = driver.run("run", *targets, f"{SUBJECTS}::buffer_on_cpu", *options)
+    found = {finding["subject"]: finding["code"] for finding in result.report["findings"]}
+    assert found.pop("buffer_on_cpu", None) == (None if REHEARSAL else "wrong_device"), result
+    assert found.keys() == {"floor_offset", "loads_nothing"}, result
+    assert driver.repro(result.finding("floor_offset")).returncode == 1
 
 
-@pytest.mark.parametrize("options", [("--ranks", "nccl"), ("--require", "cuda")])
-def test_a_missing_gpu_is_never_a_pass(driver, options):
-    driver.environment["CUDA_VISIBLE_DEVICES"] = ""
-    result = driver.run("run", STACKS, "--cases", 1, "--world", 1, *options)
-    assert (result.code, result.report["verdict"]) == (3, "unchecked"), result
-    assert "GPU" in result.report["unchecked"][0]
+def test_goldens_from_the_cpu_hold(driver, gpus):
+    target = (f"{SUBJECTS}::correct", "--dir", "golden", "--property", "output")
+    assert driver.run("golden", "record", *target, "--cases", 2, "--device", "cpu").code == 0
+    assert driver.run("golden", "check", *target, *SHARED_GPU).code == 0
+
+
+def test_a_trainer_resumes_and_its_fault_is_found(driver, gpus):
+    targets = [f"{FIXTURES}/trainer_faults.py::{name}" for name in ("twin", "masters")]
+    options = ("--property", "resume", "--cases", 1, "--no-shrink", *SHARED_GPU)
+    result = driver.run("run", *targets, *options)
+    assert [finding["subject"] for finding in result.report["findings"]] == ["masters"], result
+    assert result.checks("twin")[0]["cases"]["compared"] == 1
+
+
+def test_a_trainer_survives_a_kill(driver, gpus):
+    options = ("--property", "preemption", "--cases", 1, "--world", 1, *NCCL)
+    assert driver.run("run", f"{FIXTURES}/trainer_faults.py::twin", *options).code == 0
+
+
+@pytest.mark.parametrize("name", ["resize", "quantized", "mapping", "sync"])
+def test_a_twin_passes_a_property_with_needs_of_its_own(driver, gpus, name):
+    result = driver.run("run", f"{SUBJECTS}::{name}", "--property", name, "--cases", 2, *SHARED_GPU)
+    assert result.code == 0 and compared(result) == {name}, result
+
+
+@pytest.mark.skipif(REHEARSAL, reason="it needs NCCL itself")
+def test_nccl_with_too_few_gpus_is_no_pass(driver, gpus):
+    options = ("--property", "load", "--cases", 2, "--world", f"1,{gpus + 1}", *NCCL)
+    assert driver.run("run", f"{SUBJECTS}::correct", *options).code == 3

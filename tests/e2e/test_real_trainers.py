@@ -1,4 +1,4 @@
-"""The trainers of examples/trainers, on the real packages in the environments that ci/stacks makes."""
+"""The trainers of examples/trainers, in the environments that ci/stacks makes."""
 
 import subprocess
 import sys
@@ -20,7 +20,9 @@ def run(driver, package, target, *options):
     python = ROOT / (".venv-titan" if package == "torchtitan" else ".venv-stacks") / "bin/python"
     assert python.exists(), "run ci/stacks, which installs the packages"
     driver.environment["HF_HUB_OFFLINE"] = "1"
-    return driver.run("run", target, "--world", 2, "--no-shrink", "--python", warm(python), *options)
+    return driver.run(
+        "run", target, "--world", 2, "--no-shrink", "--python", warm(python), *options
+    )
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -39,4 +41,6 @@ def test_a_fault_planted_in_a_package_is_caught(driver, package):
 
 def test_the_example_script_survives_a_kill(tmp_path):
     command = [SHARDCHECK, "resume", "--compare", "final.pt", "--", sys.executable]
-    subprocess.run([*command, ROOT / "examples/trainers/script.py", "{dir}"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*command, ROOT / "examples/trainers/script.py", "{dir}"], cwd=tmp_path, check=True
+    )

@@ -39,7 +39,10 @@ SWAPPED_ROWS = """
 
 
 def test_a_script_shows_a_sharding_that_undoes_its_own_error(driver):
-    text = SWAPPED_ROWS + "    rows = sc.subject(lambda: nn.Linear(1, 2), load='sharded', dtype='float32')"
+    text = (
+        SWAPPED_ROWS
+        + "    rows = sc.subject(lambda: nn.Linear(1, 2), load='sharded', dtype='float32')"
+    )
     case = {"property": "reshard", "world": 1, "params": {}, "dtype": "float32", "init": "eager"}
     case.update(shard="fsdp2", stacks=[{"module": "", "recipes": ["fsdp2"]}], route="sharded")
     case.update(strict=True, data_seed=0, options={"restore": "before_sharding"})

@@ -14,6 +14,10 @@ SCRIPT = """
     done, weight = 0, 0.0
     subprocess.Popen(["sleep", "600"], start_new_session=True)
 
+    if not (folder / "config").exists():
+        (folder / "config").write_text(fault)
+    (folder / "config").read_text()
+
     def whole():
         found = folder.glob("step-*/" + ("" if fault == "any_folder" else "state"))
         return sorted(path if path.is_dir() else path.parent for path in found)
@@ -40,7 +44,10 @@ SCRIPT = """
         part.replace(state)
     header = json.dumps({"weight": {"dtype": "F64", "shape": [1], "data_offsets": [0, 8]}}).encode()
     if fault != "no_result":
-        (folder / "final.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<d", weight))
+        data = struct.pack(f"<Q{len(header)}sd", len(header), header, weight)
+        (folder / "final.safetensors").write_bytes(data)
+    if fault == "generator":
+        (folder / "link.safetensors").symlink_to(folder / "final.safetensors")
     sys.exit(fault == "fails" and "out of data")
 """
 
@@ -100,6 +107,10 @@ def test_a_correct_script_passes_and_leaves_nothing_behind(driver):
 def test_a_faulty_script_is_found(driver, fault, code):
     (finding,) = resume(driver, fault).report["findings"]
     assert finding["code"] == code and finding["interruption"]["operation"] and finding["folder"]
+
+
+def test_a_result_that_is_a_link_is_not_compared_with_itself(driver):
+    assert resume(driver, "generator", "--cases", "3", compare="link.safetensors").code == 1
 
 
 def test_a_script_that_never_ends_again_is_found(driver):

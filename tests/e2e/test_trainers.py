@@ -66,13 +66,18 @@ def test_a_faulty_resume_is_found_and_its_state_is_named(driver, name):
 def test_a_faulty_save_is_found_with_its_operation_and_folder(driver, name):
     code, needs = PREEMPTION_FAULTS[name]
     effort = ("--cases", 12) if THOROUGH else ("--cases", 3 if needs else 1, "--no-shrink")
-    result = driver.run("run", f"{FAULTS}::{name}", "--property", "preemption", "--world", 2, *effort)
+    result = driver.run(
+        "run", f"{FAULTS}::{name}", "--property", "preemption", "--world", 2, *effort
+    )
     finding = result.findings(name)[0]
-    assert finding["code"] == code
+    # Where ranks race, either symptom may come first.
+    assert finding["code"] == code or (name, finding["code"]) == ("in_place", "wrong_step")
     assert needs in (None, finding["interruption"]["by"])
     left = (driver.folder / finding["replay"]).with_name("left")
     for entry in finding["folder"]:
-        assert entry["path"].endswith("/") or (left / entry["path"]).stat().st_size == entry["bytes"]
+        assert (
+            entry["path"].endswith("/") or (left / entry["path"]).stat().st_size == entry["bytes"]
+        )
     if THOROUGH:
         assert "earlier_saves" not in finding["case"].get("options", {})
     if THOROUGH or name == "no_barrier":
@@ -147,7 +152,7 @@ UNUSUAL = """
         return trainer(step=lambda self: Counter.step(self) + float(draw()))
 
     def by_shell(self, folder):
-        subprocess.run(["sh", "-c", f"printf %s {self.done}0 > done; truncate -s 1 done"], cwd=folder)
+        subprocess.run(["sh", "-c", f"printf {self.done} > done"], cwd=folder)
 
     def with_daemon(self, folder):
         subprocess.run(["sh", "-c", "setsid sleep 600 &"])
@@ -170,16 +175,42 @@ UNUSUAL = """
             self.model.load_state_dict(state)
             return torch.tensor(self.done)
 
+    def aliasing(self):
+        one = torch.tensor(Counter.step(self))
+        return {"a": one, "b": one if "loaded" in vars(self) else one.clone()}
+
+    def noting(self, folder):
+        self.loaded = True
+        return Counter.load(self, folder)
+
+    def in_set_order(self, folder):
+        (folder / "order").write_text(" ".join(set("abcdefgh")))
+        Counter.save(self, folder)
+
+    def trusting_set_order(self, folder):
+        moved = (folder / "order").read_text().split() != [*set("abcdefgh")]
+        return Counter.load(self, folder) - moved
+
+    def with_lazy_layer(self, ctx):
+        self.done, self.unused = 0, nn.LazyLinear(1)
+
+    def from_first_draw(self):
+        return Counter.step(self) + vars(self).setdefault("first", random.random())
+
+    aliases = trainer(step=aliasing, load=noting, __init__=with_lazy_layer)
+    set_order = trainer(save=in_set_order, load=trusting_set_order)
     replicated = sc.trainer(Replicated, steps=4)
-    seeded_at_import = trainer(step=lambda self: random.Random(Counter.step(self) + FIRST(self)).random())
-    FIRST = lambda self: vars(self).setdefault("first", random.random())
+    seeded_at_import = trainer(step=from_first_draw)
     unseeded = noisy(lambda: torch.rand(()))
     silent = trainer(step=lambda self: Counter.step(self) and None)
     no_load = trainer(load=None)
     no_step_returned = trainer(load=lambda self, folder: Counter.load(self, folder) and None)
     step_raises = trainer(step=lambda self: 1 / 0)
     one_step = trainer(steps=1)
-    saves_elsewhere = trainer(save=lambda self, folder: Counter.save(self, pathlib.Path(".")), load=lambda self, folder: Counter.load(self, pathlib.Path(".")))
+    saves_elsewhere = trainer(
+        save=lambda self, folder: Counter.save(self, folder.parent),
+        load=lambda self, folder: Counter.load(self, folder.parent),
+    )
     shell_writes_in_place = trainer(save=by_shell)
     daemon = trainer(save=with_daemon)
 """
@@ -189,13 +220,27 @@ UNUSUAL = """
 def run(module_driver):
     file = module_driver.write("unusual.py", UNUSUAL)
     return lambda name, world=1: module_driver.run(
-        "run", f"{file}::{name}", "--world", world, "--cases", 1, "--no-shrink",
+        "run",
+        f"{file}::{name}",
+        "--world",
+        world,
+        "--cases",
+        1,
+        "--no-shrink",
         *(("--property", "resume") if world > 1 else ()),
     )
 
 
 def test_the_regrouping_of_ddps_buckets_is_no_finding(run):
     assert run("replicated", world=3).code == 0
+
+
+def test_aliases_and_lazy_modules_are_no_finding(run):
+    assert run("aliases").code == 0
+
+
+def test_a_resumed_rank_has_another_order_in_its_sets(run):
+    assert run("set_order").finding("set_order")["code"] == "wrong_step"
 
 
 def test_a_seed_that_is_set_at_import_holds(run):

@@ -34,7 +34,9 @@ def test_faults_are_found_as_on_the_newest_torch(driver, python):
 
 
 def test_a_trainer_is_checked_as_on_the_newest_torch(driver, python):
-    targets = [f"{FIXTURES}/trainer_faults.py::{name}" for name in ("twin", "scheduler", "in_place")]
+    targets = [
+        f"{FIXTURES}/trainer_faults.py::{name}" for name in ("twin", "scheduler", "in_place")
+    ]
     options = ("--world", 2, "--cases", 1, "--no-shrink", "--python", python)
     result = driver.run("run", *targets, *options)
     found = {one["subject"]: one["property"] for one in result.report["findings"]}

@@ -102,6 +102,22 @@ void CopyFolder(const fs::path& from, const fs::path& to) {
   fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::copy_symlinks, ignored);
 }
 
+void RemoveFolder(const fs::path& folder) {
+  std::error_code failed;
+  fs::remove_all(folder, failed);
+  if (!failed || !fs::is_directory(fs::symlink_status(folder, failed))) return;
+  fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add, failed);
+  for (fs::directory_iterator at(folder, failed), end; at != end; at.increment(failed))
+    RemoveFolder(at->path());
+  fs::remove_all(folder, failed);
+}
+
+void EmptyFolder(const fs::path& folder) {
+  RemoveFolder(folder);
+  if (std::error_code failed; !fs::create_directory(folder, failed))
+    throw Unavailable("cannot empty the folder " + folder.string());
+}
+
 ScratchFolder::ScratchFolder() {
   std::error_code error;
   const fs::path root = fs::temp_directory_path(error);
@@ -111,9 +127,6 @@ ScratchFolder::ScratchFolder() {
   path_ = pattern;
 }
 
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
+ScratchFolder::~ScratchFolder() { RemoveFolder(path_); }
 
 }  // namespace shardcheck

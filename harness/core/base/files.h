@@ -28,6 +28,11 @@ void RequireDescriptors(int error, const fs::path& path);
 // Copies what can be copied, and links as links.
 void CopyFolder(const fs::path& from, const fs::path& to);
 
+// Removes what can be removed, read-only folders included. Links are not followed.
+void RemoveFolder(const fs::path& folder);
+// Makes the folder, or makes it anew. Throws Unavailable.
+void EmptyFolder(const fs::path& folder);
+
 // A private temporary folder, removed with this object.
 class ScratchFolder {
  public:

@@ -16,8 +16,7 @@
 
 namespace shardcheck {
 void BecomeProgram(const std::vector<std::string>& words,
-                                const std::map<std::string, std::string>& environment,
-                                const fs::path& log) {
+                   const std::map<std::string, std::string>& environment, const fs::path& log) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -33,7 +32,9 @@ void BecomeProgram(const std::vector<std::string>& words,
   _exit(127);
 }
 
-int ShellCode(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status); }
+int ShellCode(int status) {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
 
 std::string ProcessResult::LastLines(size_t count) const {
   std::vector<std::string> lines = Split(output, '\n');

@@ -3,7 +3,18 @@
 import sys
 
 from ._moved import MovedModules
-from .api import Context, Subject, changing, choice, ints, invariant, mapping, subject, tolerance, trainer
+from .api import (
+    Context,
+    Subject,
+    changing,
+    choice,
+    ints,
+    invariant,
+    mapping,
+    subject,
+    tolerance,
+    trainer,
+)
 from .calls import on_ranks
 
 sys.meta_path.append(MovedModules())

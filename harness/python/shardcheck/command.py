@@ -93,7 +93,11 @@ def run_command(arguments: Sequence[str], call: bytes = b"") -> Outcome:
     added = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed)]
     call_file = pathlib.Path(call_folder(os.getpid()).name, "call")
     call_file.write_bytes(call)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(added), CALL_VARIABLE: str(call_file)}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(added),
+        CALL_VARIABLE: str(call_file),
+    }
     environment.pop("PYTEST_CURRENT_TEST", None)
     with tempfile.TemporaryDirectory() as folder:
         output, report = pathlib.Path(folder, "output"), pathlib.Path(folder, "report.json")

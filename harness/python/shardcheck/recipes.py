@@ -154,8 +154,8 @@ def checkpoint(model: nn.Module, ctx: Context) -> nn.Module:
 
 
 def compiled(model: nn.Module, ctx: Context) -> nn.Module:
-    # State lives in the wrapper, which is the same for every backend. This one needs no compiler.
-    wrapped: Any = torch.compile(model, backend="eager")
+    # State lives in the wrapper, which is the same for every backend. Naming one would import all.
+    wrapped: Any = torch.compile(model, backend=lambda graph, _: graph.forward)
     assert isinstance(wrapped, nn.Module)
     return wrapped
 

@@ -32,7 +32,8 @@ std::string FirstFailure(const Evidence& evidence) {
 }
 
 Json PerformRequest(const std::string& subject, const Steps& steps, const Json& source) {
-  return {{"op", "perform"}, {"subject", subject}, {"steps", EncodeSteps(steps)}, {"source", source}};
+  return {
+      {"op", "perform"}, {"subject", subject}, {"steps", EncodeSteps(steps)}, {"source", source}};
 }
 
 }  // namespace
@@ -41,7 +42,9 @@ bool EndedCleanly(const RankRecord& record) {
   if (record.ending != Ending::kRaised) return record.ending == Ending::kFinished;
   const std::string error = record.error_type + ": " + record.error_text;
   const auto mentions = [&](const char* word) { return error.find(word) != std::string::npos; };
-  return std::ranges::none_of(std::array{"DistBackendError", "AcceleratorError", "OutOfMemoryError", "gloo", "NCCL", "CUDA error", "CUBLAS_", "CUDNN_"}, mentions);
+  return std::ranges::none_of(std::array{"DistBackendError", "AcceleratorError", "OutOfMemoryError",
+                                         "gloo", "NCCL", "CUDA error", "CUBLAS_", "CUDNN_"},
+                              mentions);
 }
 
 Pool::Pool(const Pool& first, Seconds step_timeout)
@@ -74,7 +77,8 @@ std::unique_ptr<Pool> Pool::Sibling(Seconds step_timeout) const {
 }
 
 bool Pool::IsServed() const {
-  return std::ranges::all_of(hosts_->servers, [](const auto& server) { return server->Interest().fd >= 0; });
+  return std::ranges::all_of(hosts_->servers,
+                             [](const auto& server) { return server->Interest().fd >= 0; });
 }
 
 fs::path Pool::NewFolderName(std::string_view kind) const {
@@ -91,7 +95,8 @@ bool Pool::StartServers(const std::string& python, const fs::path& file, bool pr
                           peers_ != nullptr ? peers_->interface() : ""}));
   }
   if (peers_ != nullptr) {
-    for (auto& server : peers_->StartServers(file, preload)) hosts_->servers.push_back(std::move(server));
+    for (auto& server : peers_->StartServers(file, preload))
+      hosts_->servers.push_back(std::move(server));
   }
   return std::all_of(hosts_->servers.begin(), hosts_->servers.end(),
                      [&](const auto& server) { return server->AwaitReady(start_timeout_); });
@@ -122,8 +127,9 @@ Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps
   return evidence;
 }
 
-Evidence Pool::PerformAlone(const std::string& subject, int world, const Steps& steps) {
-  const WarmWorld alone = StartWorld(world);
+Evidence Pool::PerformAlone(const std::string& subject, int world, const Steps& steps,
+                            size_t turn) {
+  const WarmWorld alone = StartWorld(world, turn);
   fs::create_directory(alone.world->folder() / "shared");
   const std::vector<Packet> requests(world, Pack(PerformRequest(subject, steps, Json::array())));
   Evidence evidence = alone.world->Exchange(requests, {step_timeout_, kFreshSettle, true});
@@ -134,11 +140,8 @@ Evidence Pool::PerformAlone(const std::string& subject, int world, const Steps& 
 std::optional<fs::path> Pool::CaseFolder() {
   if (peers_ != nullptr) return std::nullopt;
   if (case_folder_.empty()) case_folder_ = NewFolderName("case");
-  const fs::path& folder = case_folder_;
-  std::error_code ignored;
-  fs::remove_all(folder, ignored);
-  fs::create_directory(folder, ignored);
-  return folder;
+  EmptyFolder(case_folder_);
+  return case_folder_;
 }
 
 std::optional<std::string> Pool::Lacks(const std::string& capability) {
@@ -155,7 +158,7 @@ std::optional<std::string> Pool::Probe(const std::string& capability, int world)
   return Split(FirstFailure(evidence), '\n').front();
 }
 
-Pool::WarmWorld Pool::StartWorld(int key) {
+Pool::WarmWorld Pool::StartWorld(int key, size_t turn) {
   const int world = std::max(key, 1);
   const std::vector<int> fakes = HasValues() ? std::vector<int>() : FakeRanks(world);
   const int size = fakes.empty() ? world : static_cast<int>(fakes.size());
@@ -164,7 +167,7 @@ Pool::WarmWorld Pool::StartWorld(int key) {
     return (warm_ranks += warm.world->size()) > kWarmRanksMax;
   });
   const fs::path folder = NewFolderName("world");
-  WarmWorld warm{key, std::make_unique<World>(hosts_->servers, size, folder), {}};
+  WarmWorld warm{key, std::make_unique<World>(hosts_->servers, size, folder, turn), {}};
   std::vector<Packet> joins(size);
   const int machines = peers_ != nullptr ? static_cast<int>(hosts_->servers.size()) : 1;
   const std::string store = peers_ != nullptr ? peers_->NameWorld() : "";

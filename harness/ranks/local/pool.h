@@ -18,8 +18,8 @@ struct Backend {
   int gpus = 0;
 };
 
-// Whether a rank's ending leaves its process fit for another case. An exception does, unless a process
-// group or a GPU may have raised it.
+// Whether a rank's ending leaves its process fit for another case. An exception does, unless a
+// process group or a GPU may have raised it.
 bool EndedCleanly(const RankRecord& record);
 
 // Ranks for one file of subjects: a Python file under one interpreter, or a program. It keeps a
@@ -45,7 +45,8 @@ class Pool : public Executor {
 
   Evidence Perform(const std::string& subject, int world, const Steps& steps, const State& source,
                    bool fresh) override;
-  Evidence PerformAlone(const std::string& subject, int world, const Steps& steps) override;
+  Evidence PerformAlone(const std::string& subject, int world, const Steps& steps,
+                        size_t turn) override;
   void Reset() override { worlds_.clear(); }
   std::optional<std::string> Lacks(const std::string& capability) override;
   bool HasValues() const override { return backend_.ranks != "fake"; }
@@ -75,7 +76,7 @@ class Pool : public Executor {
 
   fs::path NewFolderName(std::string_view kind) const;
   bool StartServers(const std::string& python, const fs::path& file, bool preload);
-  WarmWorld StartWorld(int key);
+  WarmWorld StartWorld(int key, size_t turn = 0);
   WarmWorld TakeWorld(int key, bool fresh);
   // Runs a program's single device or its simulated ranks, which one process does for every size.
   Evidence Simulate(int world, Json request, std::string_view blob, bool fresh);

@@ -67,11 +67,12 @@ World::Process::Process(Server& parent, const fs::path& stem)
   pid = started.pid;
 }
 
-World::World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder)
+World::World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder,
+             size_t turn)
     : folder_(std::move(folder)) {
   fs::create_directories(folder_);
   for (int rank = 0; rank < size; ++rank) {
-    ranks_.push_back(std::make_unique<Process>(*servers[rank % servers.size()],
+    ranks_.push_back(std::make_unique<Process>(*servers[(rank + turn) % servers.size()],
                                                folder_ / fmt::format("rank-{}", rank)));
   }
 }
@@ -111,7 +112,8 @@ Evidence World::Exchange(const std::vector<Packet>& requests, const Patience& pa
       }
     } else if (!AnyEnded(evidence, Ending::kRunning)) {
       const bool stranded = Strand(evidence);
-      return Conclude(std::move(evidence), stranded ? Evidence::End::kDeadlock : Evidence::End::kFinished);
+      return Conclude(std::move(evidence),
+                      stranded ? Evidence::End::kDeadlock : Evidence::End::kFinished);
     } else if (Since(stepped_at) > patience.step) {
       SampleStacks(evidence);
       return Conclude(std::move(evidence), Evidence::End::kTimeout);

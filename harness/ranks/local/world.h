@@ -20,9 +20,10 @@ struct Patience {
 // Rank processes that are supervised together. They are killed with this object.
 class World {
  public:
-  // Forks rank r from servers[r % servers.size()], which must outlive the world. Creates `folder`
-  // for logs, and removes it at the end.
-  World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder);
+  // Forks rank r from servers[(r + turn) % servers.size()], which must outlive the world. Creates
+  // `folder` for logs, and removes it at the end.
+  World(const std::vector<std::unique_ptr<Server>>& servers, int size, fs::path folder,
+        size_t turn = 0);
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;

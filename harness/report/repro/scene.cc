@@ -126,14 +126,15 @@ Blanks BackendBlanks(const ReproContext& context) {
   Blanks blanks;
   blanks.Set("fake", fake);
   blanks.Set("cuda", !fake && context.device == "cuda");
-  blanks.values = {{"backend", Dump(blanks.Has("cuda") ? "cpu:gloo,cuda:" + context.ranks : "gloo")},
-                   {"device", Dump(fake ? "meta" : context.device)},
-                   {"mesh_device", Dump(fake ? "cpu" : context.device)},
-                   {"poison", std::to_string(kRankPoison)},
-                   {"hash_seeds", std::to_string(kHashSeeds)},
-                   {"hang_seconds", std::to_string(kHangSeconds)},
-                   {"seconds", std::to_string(kPatienceSeconds)},
-                   {"result", ""}};
+  blanks.values = {
+      {"backend", Dump(blanks.Has("cuda") ? "cpu:gloo,cuda:" + context.ranks : "gloo")},
+      {"device", Dump(fake ? "meta" : context.device)},
+      {"mesh_device", Dump(fake ? "cpu" : context.device)},
+      {"poison", std::to_string(kRankPoison)},
+      {"hash_seeds", std::to_string(kHashSeeds)},
+      {"hang_seconds", std::to_string(kHangSeconds)},
+      {"seconds", std::to_string(kPatienceSeconds)},
+      {"result", ""}};
   return blanks;
 }
 

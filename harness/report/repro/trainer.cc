@@ -35,14 +35,15 @@ void DescribeTrainer(const Failure& failure, Blanks& blanks) {
   blanks.Set("trainer");
   blanks.Set("resizes", resizes);
   blanks.Set("asynchronous", course.asynchronous && !ordeal.interruption);
-  blanks.values.insert({{"calls", "{" + Join(calls, ", ") + "}"},
-                        {"seccomp", Dump(filter.at("number"))},
-                        {"seccomp_flags", Dump(filter.at("flags").back())},
-                        {"straight", ArgumentsOf({.world = failure.smallest.world, .until = until})},
-                        {"legs", Join(runs, " and ")},
-                        {"saving", ArgumentsOf(course.legs.front())},
-                        {"recovering", ArgumentsOf(course.legs.back())},
-                        {"victim", "0"}});
+  blanks.values.insert(
+      {{"calls", "{" + Join(calls, ", ") + "}"},
+       {"seccomp", Dump(filter.at("number"))},
+       {"seccomp_flags", Dump(filter.at("flags").back())},
+       {"straight", ArgumentsOf({.world = failure.smallest.world, .until = until})},
+       {"legs", Join(runs, " and ")},
+       {"saving", ArgumentsOf(course.legs.front())},
+       {"recovering", ArgumentsOf(course.legs.back())},
+       {"victim", "0"}});
   if (ordeal.interruption) DescribeInterruption(*ordeal.interruption, blanks);
 }
 

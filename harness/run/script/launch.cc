@@ -36,7 +36,8 @@ constexpr size_t kOutputBytesMax = 1 << 20;
     become_command();
   }
   int status = SIGKILL;
-  for (int number = 0; command > 0 && number != SIGTERM && waitpid(command, &status, WNOHANG) == 0;) {
+  for (int number = 0;
+       command > 0 && number != SIGTERM && waitpid(command, &status, WNOHANG) == 0;) {
     number = sigwaitinfo(&awaited, nullptr);
     if (number == SIGUSR1) kill(command, SIGTERM);
   }
@@ -50,7 +51,8 @@ class Keeper {
   explicit Keeper(const std::function<void()>& become_command) {
     const pid_t driver = getpid();
     pid_ = fork();
-    if (pid_ < 0) throw Unavailable(fmt::format("cannot start a process: {}", std::strerror(errno)));
+    if (pid_ < 0)
+      throw Unavailable(fmt::format("cannot start a process: {}", std::strerror(errno)));
     if (pid_ == 0) BecomeKeeper(become_command, driver);
   }
   ~Keeper() { End(); }
@@ -58,7 +60,8 @@ class Keeper {
   Keeper& operator=(const Keeper&) = delete;
 
   bool HasEnded() {
-    if (int status = 0; code_ < 0 && waitpid(pid_, &status, WNOHANG) == pid_) code_ = ShellCode(status);
+    if (int status = 0; code_ < 0 && waitpid(pid_, &status, WNOHANG) == pid_)
+      code_ = ShellCode(status);
     return code_ >= 0;
   }
 
@@ -114,7 +117,7 @@ ScriptRun RunScript(const ScriptLaunch& launch, std::optional<Trap> trap) {
   if (FileRecord earlier; looks) Look(launch.folder, std::nullopt, seen, earlier);
   std::optional<FileWatch> watch;
   if (!looks) watch.emplace(launch.folder, trap);
-  const std::vector<sock_filter> filter = FileFilter(true);
+  const std::vector<sock_filter> filter = FileFilter();
   const Clock::time_point start = Clock::now();
   Keeper keeper([&] {
     // Orphans stay below the command, where the watch looks for those still at work.
@@ -125,7 +128,8 @@ ScriptRun RunScript(const ScriptLaunch& launch, std::optional<Trap> trap) {
 
   ScriptRun run;
   std::optional<Clock::time_point> asked_at;
-  while (!keeper.HasEnded() && !run.timed_out && (!asked_at || Since(*asked_at) < kLauncherPatience)) {
+  while (!keeper.HasEnded() && !run.timed_out &&
+         (!asked_at || Since(*asked_at) < kLauncherPatience)) {
     Await({}, kLookInterval);
     if (looks && !asked_at) Look(launch.folder, trap, seen, run.watched);
     if (run.watched.interruption && !asked_at) {

@@ -17,7 +17,7 @@ enum class Sight : uint8_t {
   // Every call of the command and of its descendants.
   kCalls,
   // What a look at the folder shows from time to time, whoever did it. A trap then kills soon after
-  // its operation, and not at it. Reads are not seen.
+  // its operation, and not at it.
   kLooks,
 };
 

@@ -49,7 +49,9 @@ def set_state(generator: Any, state: Any) -> None:
 def global_generators() -> dict[str, Any]:
     found: dict[str, Any] = {"torch's global generator": torch.default_generator}
     if torch.cuda.is_initialized():
-        found["CUDA's global generator"] = torch.cuda.default_generators[torch.cuda.current_device()]
+        found["CUDA's global generator"] = torch.cuda.default_generators[
+            torch.cuda.current_device()
+        ]
     if "numpy" in sys.modules:
         found["NumPy's global generator"] = importlib.import_module("numpy.random.mtrand")._rand
     return {**found, "Python's global generator": vars(random)["_inst"]}

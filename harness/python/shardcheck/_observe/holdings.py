@@ -108,6 +108,8 @@ def mesh_layout(mesh: Any, placements: tuple[Any, ...], order: tuple[Any, ...]) 
 def hold(key: str, role: str, value: Any) -> Holding:
     if not isinstance(value, torch.Tensor) or key.rpartition(".")[2] == "_extra_state":
         return Holding(key, "object", value)
+    if nn.parameter.is_lazy(value):
+        return Holding(key, "object", "uninitialised")
     tensor: Any = value
     holding = Holding(key, role, value, tuple(tensor.size()), local=value)
     if isinstance(tensor, DTensor):

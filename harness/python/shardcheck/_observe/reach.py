@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import datetime
 import enum
 import functools
 import hashlib
@@ -26,10 +27,22 @@ from .holdings import hold, spell_value, tensor_bytes
 
 _SLOTS_MAX = 200_000
 _ITEMS_MAX = 2000
+_UNFOLDED_DEPTH_MAX = 6
 # A longer list of plain values is one value.
 _PLAIN_ITEMS_MAX = 32
 _SPELLED_ELEMENTS_MAX = 4
-_PLAIN = (type(None), str, bytes, bytearray, numbers.Number, enum.Enum, pathlib.PurePath, range)
+_PLAIN = (
+    type(None),
+    str,
+    bytes,
+    bytearray,
+    numbers.Number,
+    enum.Enum,
+    pathlib.PurePath,
+    range,
+    datetime.date,
+    datetime.timedelta,
+)
 _MODULE_MACHINERY = frozenset(vars(nn.Module())) - {"training"}
 # Their objects hold the process's plumbing, and nothing of a run.
 _CLOSED_PACKAGES = (
@@ -122,12 +135,18 @@ def attributes(value: Any) -> Iterator[Edge]:
         for name, member in vars(owner).items() if "__slots__" in vars(owner) else ():
             if isinstance(member, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):
-                    yield f".{name}", member.__get__(value), functools.partial(member.__set__, value)
+                    yield (
+                        f".{name}",
+                        member.__get__(value),
+                        functools.partial(member.__set__, value),
+                    )
 
 
-def items(value: Any, names: Mapping[int, str]) -> Iterator[Edge]:
+def items(value: Any, names: Mapping[int, str], most: int) -> Iterator[Edge]:
     pairs = dict.items(value) if isinstance(value, dict) else enumerate(value)
     for position, (key, item) in enumerate(list(itertools.islice(pairs, _ITEMS_MAX))):
+        if position >= most and not isinstance(item, nn.Module):
+            continue
         put = None if isinstance(value, tuple) else functools.partial(operator.setitem, value, key)
         yield f"[{spell_key(key, names, position)}]", item, put
 
@@ -137,7 +156,9 @@ def captured(value: Any) -> Iterator[Edge]:
     if isinstance(value, types.MethodType):
         yield ".__self__", value.__self__, None
     elif isinstance(value, functools.partial):
-        yield from ((f".{name}", getattr(value, name), None) for name in ("func", "args", "keywords"))
+        yield from (
+            (f".{name}", getattr(value, name), None) for name in ("func", "args", "keywords")
+        )
     elif isinstance(value, types.FunctionType):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
             with contextlib.suppress(ValueError):
@@ -145,14 +166,17 @@ def captured(value: Any) -> Iterator[Edge]:
                 yield f".<{name}>", cell.cell_contents, put
     elif isinstance(value, types.GeneratorType):
         frame = value.gi_frame
-        yield from ((f".<{name}>", item, None) for name, item in dict(frame.f_locals if frame else {}).items())
+        yield from (
+            (f".<{name}>", item, None)
+            for name, item in dict(frame.f_locals if frame else {}).items()
+        )
     elif type(value).__module__ in ("builtins", "itertools") and hasattr(value, "__next__"):
         with contextlib.suppress(TypeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield ".<position>", value.__reduce__()[1:], None
 
 
-def edges(value: Any, names: Mapping[int, str]) -> Iterator[Edge]:
+def edges(value: Any, names: Mapping[int, str], most: int = _ITEMS_MAX) -> Iterator[Edge]:
     if isinstance(value, torch.Tensor):
         if value.requires_grad and value.is_leaf:
             yield ".grad", value.grad, functools.partial(setattr, value, "grad")
@@ -160,10 +184,12 @@ def edges(value: Any, names: Mapping[int, str]) -> Iterator[Edge]:
     is_closed = str(type(value).__module__).startswith(_CLOSED_PACKAGES)
     if isinstance(value, (type, types.ModuleType)) or state_of(value) is not None:
         return
-    if is_closed and not isinstance(value, (nn.Module, torch.optim.Optimizer, torch.amp.GradScaler)):
+    if is_closed and not isinstance(
+        value, (nn.Module, torch.optim.Optimizer, torch.amp.GradScaler)
+    ):
         return
     if isinstance(value, (dict, list, tuple, collections.deque)):
-        yield from items(value, names)
+        yield from items(value, names, most)
     yield from captured(value)
     yield from attributes(value)
 
@@ -174,8 +200,19 @@ def members(module: nn.Module) -> Iterator[Edge]:
             yield f".{name}", item, functools.partial(operator.setitem, table, name)
 
 
-def reach(roots: list[Slot]) -> list[Slot]:
-    """Nearest first. An object has one slot, and a module's tensors are named by the module."""
+def unfold(slot: Slot, depth: int = _UNFOLDED_DEPTH_MAX) -> Iterator[Slot]:
+    """A result and all inside it, under every path that leads there."""
+    yield slot
+    if depth and not is_plain(slot.value) and not isinstance(slot.value, torch.Tensor):
+        for suffix, item, _ in edges(slot.value, {}):
+            yield from unfold(Slot(slot.path + suffix, item), depth - 1)
+
+
+def reach(roots: list[Slot], most: int = _ITEMS_MAX) -> list[Slot]:
+    """Nearest first. An object has one slot, and a module's tensors are named by the module.
+
+    Of a container's items it takes the first `most`, and further modules.
+    """
     slots: list[Slot] = []
     names: dict[int, str] = {}
     waiting: collections.deque[Slot] = collections.deque()
@@ -199,7 +236,7 @@ def reach(roots: list[Slot]) -> list[Slot]:
         slot = waiting.popleft()
         # Users' proxies and mocks may raise at a look, which says nothing about a resume.
         with contextlib.suppress(Exception):
-            for suffix, item, put in edges(slot.value, names):
+            for suffix, item, put in edges(slot.value, names, most):
                 with contextlib.suppress(Exception):
                     visit(Slot(slot.path + suffix, item, put, slot))
     return slots

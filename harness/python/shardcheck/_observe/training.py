@@ -10,11 +10,13 @@ import torch
 from torch import nn
 
 from .holdings import Holding, hold, live_holdings
-from .reach import Slot, is_plain, reach, readable, spell, spell_tensor
+from .reach import Slot, is_plain, reach, readable, spell, spell_tensor, unfold
 from .tree import walk
 
 # Each step reports every tensor, so a larger one is sent as a digest.
 _SENT_BYTES_MAX = 1 << 16
+# Each step looks for modules, and a long container is nearly always data.
+_SEARCHED_ITEMS_MAX = 16
 
 
 class Spelled(str):
@@ -40,7 +42,9 @@ def module_holdings(slots: list[Slot], names: dict[int, tuple[str, Any]]) -> Ite
     for module in (slot.value for key, slot in modules.items() if key not in inner):
         nodes = list(walk(module, {}))
         # Keys leave wrappers out, so the nearest name of either will do.
-        path = next(s.path for key, s in modules.items() if key in (id(module), id(nodes[0].module)))
+        path = next(
+            s.path for key, s in modules.items() if key in (id(module), id(nodes[0].module))
+        )
         path, _ = names.setdefault(id(module), (path, module))
         for holding in live_holdings(module, nodes):
             yield dataclasses.replace(holding, key=f"{path}.{holding.key}")
@@ -59,9 +63,8 @@ def progress_holdings(
     trainer: Any, returned: Any, names: dict[int, tuple[str, Any]]
 ) -> list[Holding]:
     """What a step returned, and the parameters and buffers of every module."""
-    results = [] if returned is None else reach([Slot("step()", returned)])
-    holdings = [as_holding(slot) for slot in results if not slot.path.endswith(".grad")]
-    holdings += module_holdings(reach([Slot("trainer", trainer)]), names)
+    holdings = [] if returned is None else list(map(as_holding, unfold(Slot("step()", returned))))
+    holdings += module_holdings(reach([Slot("trainer", trainer)], _SEARCHED_ITEMS_MAX), names)
     return list(map(abridged, holdings))
 
 

@@ -10,7 +10,16 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..api import OPTIONAL_HOOKS, Changing, Choice, Ints, Invariant, MappingSubject, Subject, TrainerSubject
+from ..api import (
+    OPTIONAL_HOOKS,
+    Changing,
+    Choice,
+    Ints,
+    Invariant,
+    MappingSubject,
+    Subject,
+    TrainerSubject,
+)
 from .packages import admit_neighbours
 
 # The users' files that this process has run.

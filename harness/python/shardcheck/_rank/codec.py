@@ -32,7 +32,9 @@ def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[s
     return tensors
 
 
-def encode_holding(holding: Holding, layouts: list[dict[str, Any]], home: torch.device) -> dict[str, Any]:
+def encode_holding(
+    holding: Holding, layouts: list[dict[str, Any]], home: torch.device
+) -> dict[str, Any]:
     """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
     entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
     if holding.role == "object":
@@ -61,7 +63,9 @@ def encode_holding(holding: Holding, layouts: list[dict[str, Any]], home: torch.
     return entry
 
 
-def encode_report(report: Report, home: torch.device) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
+def encode_report(
+    report: Report, home: torch.device
+) -> Iterator[tuple[dict[str, Any], list[bytes]]]:
     """The messages to send. Values that outgrow one go ahead of the report, in blocks."""
     layouts: list[dict[str, Any]] = []
     entries = [encode_holding(holding, layouts, home) for holding in report.holdings]

@@ -71,7 +71,11 @@ def join_world(
         store = cluster_store(name, _NEVER) if name else dist.FileStore(path, world)
         store.set_timeout(_NEVER)
         dist.init_process_group(
-            backend_by_device(backend, device), store=store, rank=rank, world_size=world, timeout=_NEVER
+            backend_by_device(backend, device),
+            store=store,
+            rank=rank,
+            world_size=world,
+            timeout=_NEVER,
         )
         mesh = init_device_mesh(device.type, (world,))
         if gpu >= 0:

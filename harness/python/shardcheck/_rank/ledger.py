@@ -62,7 +62,11 @@ def recording_kernel(name: str, operator: Any, send: Send, backend: str) -> Call
             call["background"] = True
         send(call)
         with core._ExcludeDispatchKeyGuard(below):
-            if backend == "gloo" and name in gpus.HOST_OPERATORS and gpus.on_gpu(first_tensor(args)):
+            if (
+                backend == "gloo"
+                and name in gpus.HOST_OPERATORS
+                and gpus.on_gpu(first_tensor(args))
+            ):
                 return gpus.through_host(name, operator, *args, **kwargs)
             result = operator(*args, **kwargs)
         # NCCL has only queued it, and gives nothing to wait for. A stuck rank must stand here.
@@ -118,9 +122,13 @@ def start_ledger(send: Send, backend: str) -> None:
     spy(dist.distributed_c10d, "_new_process_group_helper", on_new_group)
 
     def on_split(arguments: dict[str, Any]) -> None:
-        parent = arguments.get("parent_pg") or dist.group.WORLD
+        parent: Any = arguments.get("parent_pg") or dist.group.WORLD
         call = {"event": "collective", "op": "new_group", "group": f"splits of {parent.group_name}"}
         send({**call, "members": dist.get_process_group_ranks(parent)})
 
-    for module in (dist, dist.distributed_c10d, importlib.import_module("torch.distributed.device_mesh")):
+    for module in (
+        dist,
+        dist.distributed_c10d,
+        importlib.import_module("torch.distributed.device_mesh"),
+    ):
         spy(module, "split_group", on_split)

@@ -68,7 +68,15 @@ class Rank:
             self.wire.send(message, chunks)
 
     def join(
-        self, _: bytearray, rank: int, world: int, backend: str, gpu: int, folder: str, store: str, blind: bool
+        self,
+        _: bytearray,
+        rank: int,
+        world: int,
+        backend: str,
+        gpu: int,
+        folder: str,
+        store: str,
+        blind: bool,
     ) -> None:
         if blind:
             hide_gpus()

@@ -20,9 +20,9 @@ def warm_up() -> None:
     with contextlib.suppress(Exception):
         importlib.import_module("torch.utils.serialization")
         dist.BackendConfig(dist.Backend("gloo"))
-    with contextlib.suppress(Exception):
-        # DTensor works out each operator on fake tensors.
-        with importlib.import_module("torch._subclasses.fake_tensor").FakeTensorMode():
-            one = torch.ones(2, 2, device="cpu")
-            torch.zeros_like(one).add_(one).mul_(2).lerp_(one, 0.5).addcmul_(one, one)
-            one.addcdiv_(one.sqrt() / 2, one.detach().clone()).copy_(one)
+    # DTensor works out each operator on fake tensors.
+    fakes = importlib.import_module("torch._subclasses.fake_tensor")
+    with contextlib.suppress(Exception), fakes.FakeTensorMode():
+        one = torch.ones(2, 2, device="cpu")
+        torch.zeros_like(one).add_(one).mul_(2).lerp_(one, 0.5).addcmul_(one, one)
+        one.addcdiv_(one.sqrt() / 2, one.detach().clone()).copy_(one)

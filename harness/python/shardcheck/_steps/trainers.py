@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import operator
 import pathlib
+import sys
+import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +21,7 @@ from .._observe.training import progress_holdings, restored_holdings
 from .._rank.catalog import resolve_params, unspelled_options
 from .run import Report, Run
 
+_LOOKS_MAX, _LOOK_SECONDS = 100, 0.02
 _METHODS = ("step", "save", "load")
 
 
@@ -61,15 +66,31 @@ def step_train(run: Run, number: int, name: str, if_pending: bool = False) -> No
     run.report(Report(name, holdings, with_values=True))
 
 
-def step_save_trainer(run: Run, number: int) -> None:
+def await_next_step(progress: Progress, saved: int, *_: Any) -> None:
+    """Holds a new thread back, but only while the main thread is getting anywhere."""
+    sys.setprofile(None)
+    clock, spent = time.pthread_getcpuclockid(threading.main_thread().ident or 0), -1.0
+    for _look in range(_LOOKS_MAX):
+        before, spent = spent, time.clock_gettime(clock)
+        if progress.done > saved or spent == before:
+            return
+        time.sleep(_LOOK_SECONDS)
+
+
+def step_save_trainer(run: Run, number: int, delays: bool) -> None:
+    """With `delays`, a thread that the save starts reads nothing before the next step is over."""
     progress = run.progress
     if number > progress.loaded:
+        threading.setprofile(
+            functools.partial(await_next_step, progress, number) if delays else None
+        )
         returned = run.trainer.save(progress.folder)
         progress.pending = returned if callable(getattr(returned, "result", None)) else None
         run.report(Report("save", facts={"asynchronous": progress.pending is not None}))
 
 
 def step_await_save(run: Run) -> None:
+    threading.setprofile(None)
     pending, run.progress.pending = run.progress.pending, None
     if pending is not None:
         pending.result()

@@ -6,6 +6,7 @@ The files in between are this program's own, in its private folder.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import pathlib
 import pickle
@@ -43,7 +44,11 @@ def step_observe_state(run: Run, name: str) -> None:
         with contextlib.suppress(Exception):
             holdings.append(as_text(slot))
             parents[slot.path] = slot.parent.path if slot.parent else ""
-            if isinstance(slot.value, (type(None), bool, str, pathlib.PurePath)) or callable(slot.value):
+            if (
+                isinstance(slot.value, (type(None), bool, str, pathlib.PurePath))
+                or callable(slot.value)
+                or slot.path.endswith(".grad")
+            ):
                 flags.append(slot.path)
     run.report(Report(name, holdings, facts={"parents": parents, "flags": flags}))
 
@@ -71,7 +76,11 @@ def step_keep_state(run: Run, folder: str, paths: Sequence[str]) -> None:
     class Keeper(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
             path = shared.get(id(value))
-            is_own = path is None or path == slot.path or path.startswith((f"{slot.path}[", f"{slot.path}."))
+            is_own = (
+                path is None
+                or path == slot.path
+                or path.startswith((f"{slot.path}[", f"{slot.path}."))
+            )
             return None if is_own else path
 
     for slot in carriers(slots, paths):
@@ -102,6 +111,11 @@ def step_put_back(run: Run, folder: str, paths: Sequence[str]) -> None:
         def persistent_load(self, path: str) -> Any:
             return shared[path]
 
+    # An attribute that only a step sets is not there yet.
+    for path in set(paths) - shared.keys():
+        owner, _, name = path.rpartition(".")
+        if owner in shared and name.isidentifier():
+            slots.append(Slot(path, None, functools.partial(setattr, shared[owner], name)))
     for slot in carriers(slots, paths):
         with contextlib.suppress(Exception):
             put_back(slot, Finder(io.BytesIO(kept[slot.path])).load())

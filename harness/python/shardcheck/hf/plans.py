@@ -45,7 +45,11 @@ def parallel_plans(kinds: list[str], config: Mapping[str, Any]) -> dict[str, Par
     """By the suffix of their subjects. `config` is the small model's."""
     heads = functools.reduce(math.gcd, counts_of(config, "heads", "kv_heads"), 0)
     experts = functools.reduce(math.gcd, counts_of(config, "experts"), 0)
-    listed = [len(kinds) for key, kinds in config.items() if key.startswith("layer") and type(kinds) is list]
+    listed = [
+        len(kinds)
+        for key, kinds in config.items()
+        if key.startswith("layer") and type(kinds) is list
+    ]
     layers = max(counts_of(config, "layers") or listed, default=1)
 
     def tensor(world: int, beside: None) -> Sizes | None:

@@ -307,7 +307,11 @@ def propose_edits(config: Mapping[str, Any], small: Proportions) -> dict[str, Co
         # Fewer than the proportions ask for would hide faults, and 7 could be dealt to no ranks.
         routed = {k: n for k, n in cut.having("experts").items() if "shared" not in k}
         few = [k for k, n in routed.items() if type(n) is int and (n > 2 or n == 1)]
-        add(f"experts {where}", scope, dict.fromkeys(few if small.splits_heads else (), small.experts))
+        add(
+            f"experts {where}",
+            scope,
+            dict.fromkeys(few if small.splits_heads else (), small.experts),
+        )
         chunks = {k: v for k, v in cut.having("other").items() if k.endswith("chunk_size")}
         if small.chunk:
             shorter = {k: map_integers(v, lambda n: min(n, small.chunk)) for k, v in chunks.items()}

@@ -1,0 +1,94 @@
+"""What a CPU can show of how ranks behave on a GPU."""
+
+import pytest
+from driving import ROOT
+
+ONE_CASE = ("--property", "load", "--world", 2, "--cases", 1, "--no-shrink")
+SUBJECT = """
+    @sc.subject(load=load, dtype="float32")
+    def linear():
+        return nn.Linear(2, 4)
+"""
+LOAD = """
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+    def load(model, state, ctx):
+        set_model_state_dict(model, state, options=StateDictOptions(full_state_dict=True))
+"""
+
+
+def run(driver, in_load, at_import=""):
+    """`in_load` ends a correct load."""
+    body = "".join(f"        {line}\n" for line in in_load)
+    return driver.run("run", driver.write("gpu.py", at_import + LOAD + body + SUBJECT), *ONE_CASE)
+
+
+@pytest.mark.parametrize("options", [("--ranks", "nccl"), ("--require", "cuda")])
+def test_a_missing_gpu_is_never_a_pass(driver, options):
+    result = driver.run("run", ROOT / "suites/wrapper_stacks.py", "--cases", 1, *options)
+    assert (result.code, result.report["verdict"]) == (3, "unchecked"), result
+    assert "GPU" in result.report["unchecked"][0]
+
+
+def test_an_unmatched_call_that_returns_at_once_is_a_deadlock_of_its_step(driver):
+    lines = ["if ctx.rank == 0:", "    dist.all_reduce(torch.ones(1), async_op=True)"]
+    finding = run(driver, lines).finding("linear")
+    assert (finding["code"], finding["step"], finding["ranks"]) == ("deadlock", "load", [1])
+
+
+def test_a_split_that_a_rank_skips_is_a_proved_deadlock(driver):
+    lines = ["if ctx.rank == 0:", "    dist.split_group(None, [[0, 1]])"]
+    driver.plant("""
+        import torch.distributed as dist
+        dist.split_group = lambda parent_pg, ranks: dist.group.WORLD.get_group_store().wait(["no"])
+    """)
+    finding = run(driver, lines).finding("linear")
+    assert finding["code"] == "deadlock" and "new_group" in finding["message"]
+
+
+def test_operators_that_gloo_lacks_on_a_gpu_go_through_the_host(driver):
+    staging = """
+    from shardcheck._rank import gpus
+    staged, through_host = [], gpus.through_host
+    gpus.on_gpu = torch.is_tensor
+    gpus.through_host = lambda name, *args: staged.append(name) or through_host(name, *args)
+    """
+    lines = [
+        "whole, part = torch.zeros(2), torch.tensor([ctx.rank + 1.0])",
+        "dist.group.WORLD.allgather_into_tensor_coalesced([whole], [part]).wait()",
+        "(dist.recv if ctx.rank else dist.send)(part, 1 - ctx.rank)",
+        "assert whole.tolist() == [1, 2] and part == 1 and len(set(staged)) == 2, staged",
+    ]
+    assert run(driver, lines, staging).code == 0
+
+
+def test_cpu_ranks_see_no_gpu_and_new_groups_have_no_deadline(driver):
+    driver.environment["CUDA_VISIBLE_DEVICES"] = "7"
+    lines = [
+        "assert os.environ['CUDA_VISIBLE_DEVICES'] == ''",
+        "assert dist.new_group([0, 1])._get_backend(ctx.device).options._timeout.days > 0",
+    ]
+    assert run(driver, lines).code == 0
+
+
+def test_a_file_that_spoils_forks_is_imported_in_each_rank(driver):
+    spoiling = """
+    IMPORTER = os.getpid()
+    torch.cuda._is_in_bad_fork = lambda: os.getpid() != IMPORTER
+    if "RANK" not in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        torch.cuda.device_count = lambda: 1
+    """
+    del driver.environment["CUDA_VISIBLE_DEVICES"]
+    assert run(driver, ["assert os.getpid() == IMPORTER"], spoiling).code == 0
+
+
+def test_a_torch_without_fsdp1_loses_only_its_recipes(driver):
+    driver.plant("""
+        import torch.distributed._shard.sharded_tensor as sharded, torch.distributed.fsdp as fsdp
+        import torch.distributed.checkpoint.state_dict, torch.distributed.tensor.parallel
+        del fsdp.FullyShardedDataParallel, sharded.ShardedTensor
+    """)
+    text = "linear = sc.subject(lambda: nn.Linear(2, 4), shard=sc.choice('fsdp2', 'fsdp1'))"
+    options = ("--property", "load", "--world", 2, "--cases", 6)
+    result = driver.run("run", driver.write("old.py", text), *options)
+    assert result.code == 0 and "fsdp1 does not work here" in result.out, result
