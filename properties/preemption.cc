@@ -86,7 +86,7 @@ Verdict JudgeWholeSave(TrainerRuns& runs, std::vector<Leg> legs, FileRecord& wat
   runs.Clear();
   Ride ride = runs.RunWatched(legs[0], std::nullopt);
   watched = std::move(ride.watched);
-  const Verdict verdict = runs.Judge(legs[0], ride.evidence, {});
+  Verdict verdict = runs.Judge(legs[0], ride.evidence, {});
   if (!verdict.agrees()) return verdict;
   legs[1].loads = {legs[0].until};
   legs[1].saves.clear();

@@ -168,7 +168,8 @@ void AddResults(const std::vector<PropertyResult>& results, RunReport& report) {
 
 std::string DescribeCase(const Case& test_case) {
   Names words = {fmt::format("world={}", test_case.world), DescribeBuilds(test_case)};
-  if (FindProperty(test_case.property).check_trainer != nullptr) {
+  // A test under on_ranks has no property.
+  if (!test_case.property.empty() && FindProperty(test_case.property).check_trainer != nullptr) {
     words.pop_back();
     for (const auto& [name, value] : test_case.model.params.items())
       words.push_back(name + "=" + DescribeValue(value));

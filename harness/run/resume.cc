@@ -271,6 +271,13 @@ void ScriptCheck::TryKills(const Operations& operations) {
       resumed.push_back(kill);
     }
   }
+  if (const int64_t landed = report_.cases.compared;
+      report_.findings.empty() && 2 * landed < std::ssize(kills)) {
+    throw Unavailable(
+        fmt::format("only {} of {} kills met their operation; the script's files differ from run "
+                    "to run, or change too fast to be seen",
+                    landed, kills.size()));
+  }
   if (resumed.empty() && report_.findings.empty() && report_.cases.compared > 0) {
     report_.cases = {};
     throw BadInput(fmt::format(
@@ -313,7 +320,15 @@ void ScriptCheck::Run() {
   }
   MoveWithLinks(launch_.folder, home_ / "straight");
   launch_.patience = request_.timeout() + kSlowdownMax * first.duration;
-  const Operations operations(first.watched.operations, RunStraight().watched.operations);
+  const std::vector<FileOperation> again = RunStraight().watched.operations;
+  // A look may catch a short-lived file once, and never again.
+  std::erase_if(first.watched.operations, [&](const FileOperation& one) {
+    const auto is_same = [&](const FileOperation& other) {
+      return other.kind == one.kind && other.path == one.path;
+    };
+    return launch_.sight == Sight::kLooks && std::none_of(again.begin(), again.end(), is_same);
+  });
+  const Operations operations(first.watched.operations, again);
   RequireSameResult();
   TryKills(operations);
 }

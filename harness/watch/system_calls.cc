@@ -51,7 +51,7 @@ struct SystemCall {
 };
 
 const std::vector<SystemCall>& SystemCalls() {
-  using enum OperationKind;
+  using enum FileOperation::Kind;
   static const std::vector<SystemCall> calls = {
       {SYS_write, kWrite, {0}},
       {SYS_writev, kWrite, {0}},

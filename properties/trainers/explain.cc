@@ -49,8 +49,8 @@ Differences FindDifferences(const Evidence& straight, const Evidence& again,
       if (found.owners.emplace(key, owner).second) found.suspects.push_back(*change);
     }
   }
-  std::ranges::stable_partition(found.suspects,
-                                [&](const Changed& one) { return !flags.contains(one.key); });
+  std::stable_partition(found.suspects.begin(), found.suspects.end(),
+                        [&](const Changed& one) { return !flags.contains(one.key); });
   return found;
 }
 

@@ -104,7 +104,7 @@ Verdict JudgeOtherWorld(TrainerRuns& runs, int world, int stop) {
   }
   const Leg leg = {.world = world, .loads = {stop}, .until = stop + 1, .also = looks};
   const Evidence evidence = runs.Run(leg);
-  const Verdict course = TrainerRuns::JudgeCourse(leg, evidence, {.saved_world = saved_world});
+  Verdict course = TrainerRuns::JudgeCourse(leg, evidence, {.saved_world = saved_world});
   if (!course.agrees()) return course;
 
   std::set<std::string> left_out;

@@ -170,7 +170,7 @@ Verdict TrainerRuns::Begin() {
         facts.at("class").get<std::string>(), Join(facts.at("missing").get<Names>(), " or ")));
   }
   if (straight_.end != Evidence::End::kFinished) {
-    const Verdict ending = JudgeEnding(straight_);
+    Verdict ending = JudgeEnding(straight_);
     if (!ending.found()) return ending;
     return Misdeclared(fmt::format("it fails in {} although it is neither saved nor stopped: {}",
                                    ending.finding.step, Explain(ending.finding).message));

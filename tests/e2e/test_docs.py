@@ -137,7 +137,8 @@ def test_command_lines_use_real_commands_and_flags(page):
                 break
             assert word in subcommands(*command), words
             command.append(word)
-        used = {match[0] for match in map(FLAG.match, words) if match}
+        ours = words[: words.index("--")] if "--" in words else words
+        used = {match[0] for match in map(FLAG.match, ours) if match}
         assert used <= flags_of(*command), words
 
 

@@ -30,7 +30,7 @@ SCRIPT = """
         time.sleep(1)
     for step in range(done + 1, 7):
         weight += random.random()
-        time.sleep(0.03 if os.environ.get("SLOW") else 0)
+        time.sleep(0.1 if os.environ.get("SLOW") else 0)
         with open(folder / "log.txt", "a") as log:
             print(step, file=log)
         if fault == "never_saves":
@@ -46,7 +46,7 @@ SCRIPT = """
     if fault != "no_result":
         data = struct.pack(f"<Q{len(header)}sd", len(header), header, weight)
         (folder / "final.safetensors").write_bytes(data)
-    if fault == "generator":
+    if fault == "generator" and not (folder / "link.safetensors").is_symlink():
         (folder / "link.safetensors").symlink_to(folder / "final.safetensors")
     sys.exit(fault == "fails" and "out of data")
 """
@@ -113,6 +113,19 @@ def test_a_result_that_is_a_link_is_not_compared_with_itself(driver):
     assert resume(driver, "generator", "--cases", "3", compare="link.safetensors").code == 1
 
 
+def test_kills_that_mostly_miss_are_no_pass(driver):
+    script = driver.folder / "train.py"
+    counting = """
+with open("runs", "a") as runs:
+    for letter in "abcdefghijklmnopqrstuvwxyz" * (runs.tell() < 2):
+        (folder / letter).write_text("only in the straight runs")
+    runs.write(".")
+"""
+    script.write_text(script.read_text().replace("def whole():", counting + "def whole():"))
+    result = resume(driver, "none")
+    assert result.code == 3 and "kills met their operation" in result.out, result
+
+
 def test_a_script_that_never_ends_again_is_found(driver):
     (finding,) = resume(driver, "waits", "--timeout", "3").report["findings"]
     assert finding["kind"] == "hang" and driver.processes() == []
@@ -160,7 +173,7 @@ def test_a_script_that_a_server_starts_is_killed_by_looks(driver, fault, exit_co
     try:
         wait_until((driver.folder / "launcher").exists, "the server listens")
         command = [sys.executable, "launcher.py", sys.executable, "-S", "train.py", "{dir}", fault]
-        result = driver.finish(start(driver, command, "--cases", "4"))
+        result = driver.finish(start(driver, command, "--cases", "6"))
     finally:
         server.kill()
         server.wait()

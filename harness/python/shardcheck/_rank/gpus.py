@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ _FREE_SHARE_MIN = 0.25
 HOST_OPERATORS = frozenset(
     {
         *("allgather_into_tensor_coalesced_", "allgather_coalesced_", "allreduce_coalesced_"),
-        *("reduce_scatter_tensor_coalesced_", "alltoall_", "send", "recv_", "recv_any_source_"),
+        *("reduce_scatter_tensor_coalesced_", "alltoall_", "send", "recv_"),
     }
 )
 
@@ -73,11 +74,25 @@ def on_gpu(value: Any) -> bool:
 
 
 def through_host(name: str, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Runs one of HOST_OPERATORS on copies. Only a send returns before it is over."""
+    """Runs one of HOST_OPERATORS on copies. Only a send or a receive returns before it is over."""
     staged = tree_map(lambda value: value.to("cpu", copy=True) if on_gpu(value) else value, args)
     work = call(*staged, **kwargs)
-    if name != "send":
+
+    def copy_back() -> None:
         vars(dist)["Work"].unbox(work).wait()
         for tensor, copy in zip(tree_leaves(args[0]), tree_leaves(staged[0])):
             tensor.detach().copy_(copy)
+
+    if name == "recv_":
+        return work_of_thread(copy_back)
+    if name != "send":
+        copy_back()
     return work
+
+
+def work_of_thread(task: Callable[[], None]) -> Any:
+    """A second wait on Gloo's own receive would be for a second message."""
+    begun: Any = torch.futures.Future()
+    done = begun.then(lambda _: task())
+    threading.Thread(target=begun.set_result, args=([],), daemon=True).start()
+    return torch._C._distributed_c10d._create_work_from_future(done).boxed()
