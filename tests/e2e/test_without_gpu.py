@@ -58,6 +58,9 @@ def test_operators_that_gloo_lacks_on_a_gpu_go_through_the_host(driver):
         "dist.group.WORLD.allgather_into_tensor_coalesced([whole], [part]).wait()",
         "(dist.recv if ctx.rank else dist.send)(part, 1 - ctx.rank)",
         "assert whole.tolist() == [1, 2] and part == 1 and len(set(staged)) == 2, staged",
+        "parts = [torch.zeros(1), torch.zeros(1)]",
+        "dist.all_to_all(parts, [torch.tensor([ctx.rank + 1.0])] * 2)",
+        "assert torch.cat(parts).tolist() == [1, 2] and 'alltoall_' in staged, staged",
     ]
     assert run(driver, lines, staging).code == 0
 

@@ -79,7 +79,7 @@ def through_host(name: str, call: Callable[..., Any], *args: Any, **kwargs: Any)
     work = call(*staged, **kwargs)
 
     def copy_back() -> None:
-        vars(dist)["Work"].unbox(work).wait()
+        vars(dist)["Work"].unbox(work[-1] if name == "alltoall_" else work).wait()
         for tensor, copy in zip(tree_leaves(args[0]), tree_leaves(staged[0])):
             tensor.detach().copy_(copy)
 
@@ -87,7 +87,7 @@ def through_host(name: str, call: Callable[..., Any], *args: Any, **kwargs: Any)
         return work_of_thread(copy_back)
     if name != "send":
         copy_back()
-    return work
+    return (args[0], work[-1]) if name == "alltoall_" else work
 
 
 def work_of_thread(task: Callable[[], None]) -> Any:
