@@ -45,7 +45,7 @@ void SaveFailure(const fs::path& out, SavedCase context, Failure& failure) {
     WriteFile(folder / fmt::format("rank-{}.log", rank), ranks[rank].log);
   }
   if (failure.attempt.left != nullptr) {
-    fs::remove_all(folder / kLeftFolder, ignored);
+    RemoveFolder(folder / kLeftFolder);
     CopyFolder(failure.attempt.left->path(), folder / kLeftFolder);
   }
   WriteFile(folder / "case.json", text);

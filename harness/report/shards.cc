@@ -106,7 +106,8 @@ bool IsCheckpointReport(const fs::path& path) {
 
 RunReport MergeShards(const std::vector<fs::path>& paths) {
   if (IsCheckpointReport(paths.front())) return MergeDiffShards(paths);
-  RunReport merged = {.gated = true};
+  RunReport merged;
+  merged.gated = true;
   ShardTally tally;
   for (const fs::path& path : paths) {
     RunReport part = ReadReport(path);

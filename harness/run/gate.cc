@@ -138,7 +138,8 @@ RunReport CollectReport(const Request& request, Terminal& terminal) {
   if (request.command == Command::kMerge) {
     return MergeShards({request.targets.begin(), request.targets.end()});
   }
-  RunReport report = {.gated = true};
+  RunReport report;
+  report.gated = true;
   if (request.share().count > 1) report.shard = request.shard;
   try {
     Gate(request, terminal, report).Run();

@@ -247,8 +247,7 @@ Attempt Trial::RunTrainer(const Case& test_case, const TrialOptions& options) {
     return {
         Verdict::Of(Outcome::kNotRun, "a trainer computes values, which fake ranks do not have")};
   if (!executor_.CaseFolder()) return {Verdict::Of(Outcome::kNotRun, kNoSharedFolder)};
-  Attempt attempt = FindProperty(test_case.property).check_trainer(MakeLab(options), test_case);
-  return attempt;
+  return FindProperty(test_case.property).check_trainer(MakeLab(options), test_case);
 }
 
 Attempt Trial::Run(const Case& test_case, const TrialOptions& options) {

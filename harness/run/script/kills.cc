@@ -7,10 +7,14 @@
 #include "harness/core/tensor/values.h"
 
 namespace shardcheck {
+namespace {
 
+// Whether `path` is `result`, or lies under it.
 bool IsOfResult(const std::string& path, const std::string& result) {
   return result == "." || path == result || path.starts_with(result + "/");
 }
+
+}  // namespace
 
 Operations::Operations(std::vector<FileOperation> operations,
                        const std::vector<FileOperation>& again)

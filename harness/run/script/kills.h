@@ -47,7 +47,4 @@ class Operations {
   std::set<std::string> steady_paths_;
 };
 
-// Whether `path` is `result`, or lies under it.
-bool IsOfResult(const std::string& path, const std::string& result);
-
 }  // namespace shardcheck
