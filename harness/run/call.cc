@@ -40,6 +40,8 @@ void CallOnRanks(const Request& request, Terminal& terminal, Job& job) {
   failure.smallest.route = kOwn;
   failure.drawn = failure.smallest;
   failure.attempt.stages = {{}, pool.Perform("", world, {{Op::kCall}}, {}, true)};
+  // A test may leave anything behind in its ranks.
+  pool.Reset();
   const Evidence& evidence = failure.attempt.sharded();
   PropertyResult& result =
       job.results.emplace_back(PropertyResult{request.call_name, file, "call"});

@@ -21,8 +21,11 @@ std::shared_ptr<Pool> OpenPool(const std::string& python, const fs::path& file, 
     shelf.pool_ = std::make_shared<Pool>(python, file, timeout);
     shelf.python_ = python;
     shelf.file_ = file;
+  } else if (shelf.timeout_ != timeout) {
+    shelf.pool_ = shelf.pool_->Sibling(timeout);
   }
-  return shelf.pool_->Sibling(timeout);
+  shelf.timeout_ = timeout;
+  return shelf.pool_;
 }
 
 }  // namespace shardcheck

@@ -8,8 +8,8 @@ namespace shardcheck {
 std::shared_ptr<Pool> OpenPool(const std::string& python, const fs::path& file, Seconds timeout,
                                Peers* peers = nullptr);
 
-// While one of these exists, a file's interpreters outlast its command, and serve the next command
-// on the same file. Their ranks do not.
+// While one of these exists, a file's interpreters and warm worlds outlast its command, and serve
+// the next command on the same file.
 class Shelf {
  public:
   Shelf();
@@ -22,6 +22,7 @@ class Shelf {
 
   std::string python_;
   fs::path file_;
+  Seconds timeout_{0};
   std::shared_ptr<Pool> pool_;
 };
 
