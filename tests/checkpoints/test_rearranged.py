@@ -326,3 +326,17 @@ def test_plain_diff_suggests_the_flag_and_renames_that_work(diff):
     assert diff(state, actual, *shlex.split(second.partition(": ")[2]), flag=None).code == 0
     del state["head.weight"]
     assert diff(c.model(), state, flag=None).report["notes"] == []
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32])
+@pytest.mark.parametrize("shape", [(300, 523), (3, 130, 200)])
+def test_every_element_of_a_large_transpose_is_compared(diff, shape, dtype):
+    random = np.random.default_rng(3)
+    source = (random.normal(size=shape) * 30).astype(dtype)
+    turned = source.swapaxes(-1, -2).copy()
+    (rule,) = agrees(diff({"w": source}, {"t": turned}))
+    assert "transposed" in rule
+    for at in (0, *random.integers(turned.size, size=3), -1):
+        wrong = turned.copy()
+        wrong.flat[at] += 1
+        assert codes(diff({"w": source}, {"t": wrong})) <= {"wrong_values", "lost", "foreign"}

@@ -14,7 +14,7 @@ namespace {
 // side would be read in tiny runs, and all workers' tiles share a budget.
 int64_t TileElements(const Piece& piece, const Item& actual, const Item& expected) {
   constexpr int64_t kTileBytesMin = int64_t{256} << 10;
-  constexpr int64_t kBudgetBytes = int64_t{16} << 20;
+  constexpr int64_t kBudgetBytes = int64_t{64} << 20;
   int64_t bytes = kTileBytesMin;
   for (const Item* item : {&actual, &expected})
     bytes = std::max(bytes, item->values().BlockElements() * item->values().width());

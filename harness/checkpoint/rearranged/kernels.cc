@@ -35,38 +35,57 @@ HWY_INLINE uint32_t Stir(uint32_t word) {
   return word ^ (word >> 15);
 }
 
-// An element is `kParts` words.
-template <typename Word, int kParts, bool kColumns>
-uint64_t SumRow(const char* HWY_RESTRICT row, int64_t count, uint32_t* HWY_RESTRICT low,
-                uint32_t* HWY_RESTRICT high) {
-  uint32_t sum = 0;
-  uint32_t squares = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    uint32_t hash = 0;
-    for (int part = 0; part < kParts; ++part)
-      hash = Stir(hash + WordAt<Word>(row, i * kParts + part));
-    sum += hash;
-    squares += hash * hash;
+// An element is `kParts` words. The columns' sums are read and written once for `kRows` rows.
+template <typename Word, int kParts, int kRows, bool kColumns>
+void SumRows(const char* HWY_RESTRICT matrix, int64_t columns, uint64_t* prints,
+             uint32_t* HWY_RESTRICT low, uint32_t* HWY_RESTRICT high) {
+  uint32_t sums[kRows] = {};
+  uint32_t squares[kRows] = {};
+  for (int64_t i = 0; i < columns; ++i) {
+    uint32_t down = 0;
+    uint32_t squares_down = 0;
+    for (int row = 0; row < kRows; ++row) {
+      uint32_t hash = 0;
+      for (int part = 0; part < kParts; ++part)
+        hash = Stir(hash + WordAt<Word>(matrix, (row * columns + i) * kParts + part));
+      sums[row] += hash;
+      squares[row] += hash * hash;
+      down += hash;
+      squares_down += hash * hash;
+    }
     if constexpr (kColumns) {
-      low[i] += hash;
-      high[i] += hash * hash;
+      low[i] += down;
+      high[i] += squares_down;
     }
   }
-  return uint64_t{squares} << 32 | sum;
+  for (int row = 0; row < kRows; ++row) prints[row] = uint64_t{squares[row]} << 32 | sums[row];
 }
 
-uint64_t SumAnyRow(const char* row, int64_t count, int64_t width, uint32_t* low, uint32_t* high) {
-  const auto sum = [&](auto with, auto without) {
-    return (low != nullptr ? with : without)(row, count, low, high);
-  };
-  if (width == 1) return sum(SumRow<uint8_t, 1, true>, SumRow<uint8_t, 1, false>);
-  if (width == 2) return sum(SumRow<uint16_t, 1, true>, SumRow<uint16_t, 1, false>);
-  if (width == 4) return sum(SumRow<uint32_t, 1, true>, SumRow<uint32_t, 1, false>);
-  if (width == 8) return sum(SumRow<uint32_t, 2, true>, SumRow<uint32_t, 2, false>);
-  return sum(SumRow<uint32_t, 4, true>, SumRow<uint32_t, 4, false>);
+template <typename Word, int kParts>
+void SumMatrix(const char* matrix, int64_t rows, int64_t columns, uint64_t* prints, uint32_t* low,
+               uint32_t* high) {
+  constexpr int kTogether = 4;
+  for (int64_t row = 0; row < rows;) {
+    const bool together = low != nullptr && row + kTogether <= rows;
+    const auto sum = together         ? SumRows<Word, kParts, kTogether, true>
+                     : low != nullptr ? SumRows<Word, kParts, 1, true>
+                                      : SumRows<Word, kParts, 1, false>;
+    sum(matrix + row * columns * kParts * sizeof(Word), columns, prints + row, low, high);
+    row += together ? kTogether : 1;
+  }
 }
 
-// Compares a square whose rows are one cache line each, in squares whose rows are one vector each.
+void SumAnyMatrix(const char* matrix, int64_t rows, int64_t columns, int64_t width,
+                  uint64_t* prints, uint32_t* low, uint32_t* high) {
+  const auto sum = width == 1   ? SumMatrix<uint8_t, 1>
+                   : width == 2 ? SumMatrix<uint16_t, 1>
+                   : width == 4 ? SumMatrix<uint32_t, 1>
+                   : width == 8 ? SumMatrix<uint32_t, 2>
+                                : SumMatrix<uint32_t, 4>;
+  sum(matrix, rows, columns, prints, low, high);
+}
+
+// Compares a square whose rows are one cache line each, in squares whose rows are 16 bytes each.
 // Interleaving the two halves of a square's rows, once for each bit of its side, transposes it.
 template <typename Word>
 bool IsSquareTranspose(const char* matrix, const char* other, int64_t rows, int64_t columns) {
@@ -80,32 +99,32 @@ bool IsSquareTranspose(const char* matrix, const char* other, int64_t rows, int6
   return true;
 #else
   constexpr int kSide = 16 / sizeof(Word);
-  const hn::Full128<Word> tag;
-  // Rows that lie a power of two apart would evict each other, so each is fetched only once.
-  alignas(64) Word ours[kLine][kLine];
+  const hn::CappedTag<Word, kLine> wide;
+  // Each small square is transposed where it lies.
   alignas(64) Word turned[kLine][kLine];
-  for (int i = 0; i < kLine; ++i) std::memcpy(ours[i], matrix + i * columns * sizeof(Word), 64);
   for (int top = 0; top < kLine; top += kSide) {
-    for (int left = 0; left < kLine; left += kSide) {
-      hn::Vec128<Word> now[kSide];
-      hn::Vec128<Word> next[kSide];
-      for (int i = 0; i < kSide; ++i) now[i] = hn::Load(tag, &ours[top + i][left]);
+    const Word* ours = reinterpret_cast<const Word*>(matrix) + top * columns;
+    for (size_t left = 0; left < kLine; left += hn::Lanes(wide)) {
+      hn::Vec<decltype(wide)> now[kSide];
+      hn::Vec<decltype(wide)> next[kSide];
+      for (int i = 0; i < kSide; ++i) now[i] = hn::LoadU(wide, ours + i * columns + left);
       for (int bit = 1; bit < kSide; bit *= 2) {
         for (int i = 0; i < kSide / 2; ++i) {
-          next[2 * i] = hn::InterleaveLower(tag, now[i], now[i + kSide / 2]);
-          next[2 * i + 1] = hn::InterleaveUpper(tag, now[i], now[i + kSide / 2]);
+          next[2 * i] = hn::InterleaveLower(wide, now[i], now[i + kSide / 2]);
+          next[2 * i + 1] = hn::InterleaveUpper(wide, now[i], now[i + kSide / 2]);
         }
         for (int i = 0; i < kSide; ++i) now[i] = next[i];
       }
-      for (int i = 0; i < kSide; ++i) hn::Store(now[i], tag, &turned[left + i][top]);
+      for (int i = 0; i < kSide; ++i) hn::Store(now[i], wide, &turned[top + i][left]);
     }
   }
+  const hn::Full128<Word> tag;
   auto differences = hn::Zero(tag);
   for (int i = 0; i < kLine; ++i) {
     const Word* theirs = reinterpret_cast<const Word*>(other) + i * rows;
     for (int j = 0; j < kLine; j += kSide) {
-      differences =
-          hn::Or(differences, hn::Xor(hn::Load(tag, &turned[i][j]), hn::LoadU(tag, theirs + j)));
+      const auto ours = hn::Load(tag, &turned[j + i % kSide][i / kSide * kSide]);
+      differences = hn::Or(differences, hn::Xor(ours, hn::LoadU(tag, theirs + j)));
     }
   }
   return hn::AllTrue(tag, hn::Eq(differences, hn::Zero(tag)));
@@ -121,13 +140,17 @@ bool CompareTransposed(const char* matrix, const char* other, int64_t rows, int6
   const int64_t square_rows = width <= 4 ? rows / side * side : 0;
   const int64_t square_columns = columns / side * side;
   // A band of rows at a time, so that both matrices are walked along a few cache lines.
-  constexpr int64_t kBandRows = 256;
+  constexpr int64_t kBandRows = 512;
   for (int64_t top = 0; top < square_rows; top += kBandRows) {
     for (int64_t j = 0; j < square_columns; j += side) {
       for (int64_t i = top; i < std::min(top + kBandRows, square_rows); i += side) {
         const char* theirs = other + (j * rows + i) * width;
-        for (int64_t k = 0; k < side; ++k) __builtin_prefetch(theirs + k * rows * width);
-        if (!square(matrix + (i * columns + j) * width, theirs, rows, columns)) return false;
+        const char* ours = matrix + (i * columns + j) * width;
+        for (int64_t k = 0; k < side; ++k) {
+          __builtin_prefetch(ours + (k + side) * columns * width);
+          __builtin_prefetch(theirs + (k * rows + side) * width);
+        }
+        if (!square(ours, theirs, rows, columns)) return false;
       }
     }
   }
@@ -174,14 +197,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardcheck::rearranged {
 
-HWY_EXPORT(SumAnyRow);
+HWY_EXPORT(SumAnyMatrix);
 HWY_EXPORT(CompareTransposed);
 HWY_EXPORT(NarrowToBFloat16);
 HWY_EXPORT(NarrowToFloat16);
 HWY_EXPORT(WidenBFloat16);
 
-uint64_t PrintOfRow(const char* row, int64_t count, int64_t width, uint32_t* low, uint32_t* high) {
-  return HWY_DYNAMIC_DISPATCH(SumAnyRow)(row, count, width, low, high);
+void PrintRows(const char* matrix, int64_t rows, int64_t columns, int64_t width, uint64_t* prints,
+               uint32_t* low, uint32_t* high) {
+  HWY_DYNAMIC_DISPATCH(SumAnyMatrix)(matrix, rows, columns, width, prints, low, high);
 }
 
 bool IsTranspose(const char* matrix, const char* other, int64_t rows, int64_t columns,

@@ -12,9 +12,10 @@ inline uint64_t AddPrints(uint64_t a, uint64_t b) {
   return ((a & kHigh) + (b & kHigh)) | ((a + b) & ~kHigh);
 }
 
-// The print of `count` elements of `width` bytes. Unless `low` is null, each element's own is also
-// added to its place in `low` and `high`.
-uint64_t PrintOfRow(const char* row, int64_t count, int64_t width, uint32_t* low, uint32_t* high);
+// Writes the print of each row of a matrix whose elements have `width` bytes. Unless `low` is null,
+// each element's own is also added to its column's place in `low` and `high`.
+void PrintRows(const char* matrix, int64_t rows, int64_t columns, int64_t width, uint64_t* prints,
+               uint32_t* low, uint32_t* high);
 
 // Whether a matrix of `rows` by `columns` elements is the transpose of the other.
 bool IsTranspose(const char* matrix, const char* other, int64_t rows, int64_t columns,

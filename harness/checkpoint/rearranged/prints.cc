@@ -127,18 +127,26 @@ class RectanglePrinter {
     const int64_t batch = columns == stack.inner ? std::max<int64_t>(1, block / columns) : 1;
     const bool sums_columns = pass.of_columns != nullptr;
     sums_.assign(sums_columns ? 2 * columns : 0, 0);
-    std::vector<uint64_t> of_rows;
+    std::vector<uint64_t> of_rows(rows);
     const char* bytes = nullptr;
-    for (int64_t row = top; row < top + rows; ++row, bytes += columns * width_) {
+    for (int64_t row = top, end = 0; row < top + rows; row = end) {
       if ((row - top) % batch == 0) {
         const int64_t count = std::min(batch, top + rows - row) * columns;
         bytes = reader_.Read(*pass.item, row * stack.inner + left, count, dtype_).data();
       }
-      uint32_t* low = sums_columns ? sums_.data() : nullptr;
-      uint32_t* high = sums_columns ? low + columns : nullptr;
-      of_rows.push_back(in_order_ ? PrintInOrder(bytes, row % stack.length, left, columns)
-                                  : PrintOfRow(bytes, columns, width_, low, high));
-      if (sums_columns && ((row + 1) % stack.length == 0 || row + 1 == top + rows))
+      // As far as the batch and the matrix go.
+      end = std::min(
+          {top + rows, row + batch - (row - top) % batch, row + stack.length - row % stack.length});
+      if (in_order_) {
+        end = row + 1;
+        of_rows[row - top] = PrintInOrder(bytes, row % stack.length, left, columns);
+      } else {
+        uint32_t* low = sums_columns ? sums_.data() : nullptr;
+        PrintRows(bytes, end - row, columns, width_, &of_rows[row - top], low,
+                  sums_columns ? low + columns : nullptr);
+      }
+      bytes += (end - row) * columns * width_;
+      if (sums_columns && (end % stack.length == 0 || end == top + rows))
         FlushColumns(&pass.of_columns->prints[row / stack.length * stack.inner + left], columns);
     }
     const std::lock_guard lock(mutex_);
@@ -246,8 +254,10 @@ uint64_t PrintOfAll(const Item& item, DType dtype) {
   for (int64_t start = 0; start < item.size(); start += kPrintedBlockElements) {
     ThrowIfInterrupted();
     const int64_t count = std::min(kPrintedBlockElements, item.size() - start);
-    print = AddPrints(print, PrintOfRow(reader.Read(item, start, count, dtype).data(), count,
-                                        Info(dtype).size_bytes, nullptr, nullptr));
+    uint64_t of_block = 0;
+    PrintRows(reader.Read(item, start, count, dtype).data(), 1, count, Info(dtype).size_bytes,
+              &of_block, nullptr, nullptr);
+    print = AddPrints(print, of_block);
   }
   return print;
 }

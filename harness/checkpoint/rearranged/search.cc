@@ -51,6 +51,7 @@ void PlaceAll(Board& board) {
       Attempt(way, reach, with_constants, board);
   };
   attempt(PlaceWholeTensors, true);
+  attempt(PlaceTransposes);
   attempt(ByLines(Lines::kOfMatrices));
   attempt(ByLines(Lines::kOfAllDimensions));
   PlaceVectorsAsMatrices(board);

@@ -11,6 +11,10 @@ void PlaceAll(Board& board);
 // Tensors that have the same elements in the same order, whatever their shapes.
 void PlaceWholeTensors(const Round& round, Board& board);
 
+// Large matrices, or stacks of them, that are one tensor's transpose. PlaceLines would find them
+// too, but reads everything twice.
+void PlaceTransposes(const Round& round, Board& board);
+
 enum class Lines : uint8_t {
   // Along the last two dimensions.
   kOfMatrices,

@@ -12,6 +12,7 @@ namespace {
 
 // Tensors that seem equal, on each side.
 using Lookalikes = std::array<std::vector<int>, 2>;
+using Hash = uint64_t (*)(const Item&, DType);
 
 uint64_t DigestOf(const Item& item, DType dtype) {
   constexpr int64_t kBlockElements = 1 << 17;
@@ -26,15 +27,38 @@ uint64_t DigestOf(const Item& item, DType dtype) {
   return digest;
 }
 
+// The rows of ACTUAL's matrices, or the columns of EXPECTED's.
+Slicing TransposedLines(const Item& item, int side) {
+  const Shape dims = item.Dims();
+  const int64_t rows = dims.rbegin()[1];
+  const int64_t columns = dims.back();
+  if (side == kActual) return {item.size() / columns, columns, 1};
+  return {item.size() / (rows * columns), rows, columns};
+}
+
+template <int kSide>
+uint64_t SampleOfLines(const Item& item, DType dtype) {
+  constexpr uint64_t kSamples = 16;
+  const Slicing slicing = TransposedLines(item, kSide);
+  uint64_t hash = Scramble(slicing.lines()) + slicing.length;
+  for (uint64_t i = 1; i <= kSamples; ++i) {
+    const auto at = static_cast<int64_t>(Scramble(i) % item.size());
+    const int64_t position =
+        slicing.Start(at / slicing.length) + at % slicing.length * slicing.inner;
+    hash = MixSeed(hash, ReadAs(item, dtype, position, 1));
+  }
+  return hash;
+}
+
 // Those with tensors on both sides.
-std::vector<Lookalikes> SortByHash(const Round& round, uint64_t (*hash_of)(const Item&, DType),
+std::vector<Lookalikes> SortByHash(const Round& round, const std::array<Hash, 2>& hash_of,
                                    const Board& board) {
   std::map<uint64_t, Lookalikes> classes;
   for (const int side : {kActual, kExpected}) {
     const std::vector<int>& tensors = round.tensors[side];
     std::vector<uint64_t> hashes(tensors.size());
     ParallelFor(std::ssize(tensors), [&](int64_t i, int /*worker*/) {
-      hashes[i] = hash_of(board.items(side)[tensors[i]], round.dtype);
+      hashes[i] = hash_of[side](board.items(side)[tensors[i]], round.dtype);
     });
     for (size_t i = 0; i < tensors.size(); ++i) classes[hashes[i]][side].push_back(tensors[i]);
   }
@@ -93,7 +117,7 @@ uint64_t SampleOf(const Item& item, DType dtype) {
 void PlaceWholeTensors(const Round& round, Board& board) {
   std::vector<Placement> proposals;
   Round unclear = {.dtype = round.dtype};
-  for (const Lookalikes& tensors : SortByHash(round, SampleOf, board)) {
+  for (const Lookalikes& tensors : SortByHash(round, {SampleOf, SampleOf}, board)) {
     if (tensors[kExpected].size() == 1) {
       PairEquals(tensors, board, proposals);
       continue;
@@ -101,8 +125,32 @@ void PlaceWholeTensors(const Round& round, Board& board) {
     for (const int side : {kActual, kExpected})
       std::ranges::copy(tensors[side], std::back_inserter(unclear.tensors[side]));
   }
-  for (const Lookalikes& tensors : SortByHash(unclear, DigestOf, board))
+  for (const Lookalikes& tensors : SortByHash(unclear, {DigestOf, DigestOf}, board))
     PairEquals(tensors, board, proposals);
+  board.Offer(std::move(proposals));
+}
+
+void PlaceTransposes(const Round& round, Board& board) {
+  constexpr int64_t kElementsMin = 1 << 16;
+  Round large = round;
+  for (const int side : {kActual, kExpected}) {
+    std::erase_if(large.tensors[side], [&](int i) {
+      const Item& item = board.items(side)[i];
+      return item.size() < kElementsMin || item.Dims().size() < 2;
+    });
+  }
+  std::vector<Placement> proposals;
+  for (const auto& [actuals, sources] :
+       SortByHash(large, {SampleOfLines<kActual>, SampleOfLines<kExpected>}, board)) {
+    if (actuals.size() + sources.size() > 2) continue;
+    const Slicing rows = TransposedLines(board.items(kActual)[actuals[0]], kActual);
+    const Slicing columns = TransposedLines(board.items(kExpected)[sources[0]], kExpected);
+    if (rows.lines() != columns.lines() || rows.length != columns.length) continue;
+    proposals.push_back({{{actuals[0], sources[0]},
+                          {rows, columns},
+                          {{{0, 0}, rows.lines()}},
+                          {{{0, 0}, rows.length}}}});
+  }
   board.Offer(std::move(proposals));
 }
 
