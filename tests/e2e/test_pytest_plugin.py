@@ -4,6 +4,7 @@ import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 
+import pytest
 from driving import ROOT, SHARDCHECK
 
 TESTS = """
@@ -34,7 +35,8 @@ TESTS = """
 """
 
 
-def test_subjects_and_rank_tests_are_collected_and_run(driver):
+@pytest.mark.parametrize("workers", [[], ["-p", "xdist.plugin", "-n", "2"]], ids=["alone", "xdist"])
+def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
     package = driver.folder / "package"
     package.mkdir()
     (package / "__init__.py").touch()
@@ -51,7 +53,7 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin", "--junitxml=r.xml"]
-    assert subprocess.run(command, cwd=driver.folder, env=environment).returncode == 1
+    assert subprocess.run([*command, *workers], cwd=driver.folder, env=environment).returncode == 1
     cases = ElementTree.parse(driver.folder / "r.xml").iter("testcase")
     told = {case.get("name"): [(child.tag, child.text) for child in case] for case in cases}
     assert {name: [tag for tag, _ in children] for name, children in told.items()} == {
