@@ -59,9 +59,11 @@ def last_report() -> dict[str, list[dict[str, float]]]:
 
 
 def measure_starter() -> bool:
-    unit = statistics.median(seconds_of(sys.executable, "-c", IMPORTS) for _ in range(3))
     seconds_of(SHARDCHECK, "init")
+    imports = [seconds_of(sys.executable, "-c", IMPORTS) for _ in range(2)]
     seconds = run("subjects.py")
+    imports += [seconds_of(sys.executable, "-c", IMPORTS) for _ in range(2)]
+    unit = statistics.median(imports)
     print(", ".join(f"{one['property']} {one['seconds']:.1f} s" for one in last_report()["checks"]))
     print(f"the starter: {seconds:.1f} s, or {seconds / unit:.1f} imports of {unit:.1f} s (goal 8)")
     return seconds <= 8 * unit
@@ -70,9 +72,10 @@ def measure_starter() -> bool:
 def measure_pytest() -> bool:
     pathlib.Path("test_six.py").write_text(SIX_SUBJECTS)
     options = "--property load --cases 10 --world 2"
-    alone = run("test_six.py", *options.split())
     os.environ["SHARDCHECK"] = SHARDCHECK
-    under = seconds_of(sys.executable, "-m", "pytest", "test_six.py", f"--shardcheck={options}")
+    pytest = [sys.executable, "-m", "pytest", "test_six.py", f"--shardcheck={options}"]
+    turns = [(run("test_six.py", *options.split()), seconds_of(*pytest)) for _ in range(3)]
+    alone, under = map(statistics.median, zip(*turns))
     print(
         f"pytest: {under:.1f} s, or {under / alone:.2f} times the command's {alone:.1f} (goal 1.5)"
     )

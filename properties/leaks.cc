@@ -116,6 +116,7 @@ Property LeaksProperty() {
   return {.name = "leaks",
           .needs = "a Python model",
           .builds_on = {"load", "save"},
+          .draws_like = "optimizer",
           .plan = PlanLeaks,
           .options = LeaksOptions,
           .rule = LeaksRule,

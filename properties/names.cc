@@ -47,6 +47,7 @@ Plan PlanNames(const Setting& setting) {
 Property NamesProperty() {
   return {.name = "names",
           .needs = "a save, if it is written in C++",
+          .draws_like = "optimizer",
           .loads = false,
           .of_keys_or_optimizer = true,
           .wraps_by_default = true,

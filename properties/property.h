@@ -24,6 +24,9 @@ struct Property {
   std::string needs;
   // Properties whose findings it would only repeat.
   Names builds_on;
+  // Another property, whose models and world sizes a seed draws for this one too. Ranks that have
+  // updated a parameter of some shape do so again in a fraction of the time.
+  std::string draws_like;
   // The single device's report that goldens record. Empty if the property has no goldens.
   std::string result;
 

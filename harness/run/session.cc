@@ -225,7 +225,8 @@ void Session::Finish() {
 }
 
 uint64_t SeedFor(const Request& request, const Subject& subject, const Property& property) {
-  return MixSeed(MixSeed(request.seed(), subject.name), property.name);
+  return MixSeed(MixSeed(request.seed(), subject.name),
+                 property.draws_like.empty() ? property.name : property.draws_like);
 }
 
 }  // namespace shardcheck

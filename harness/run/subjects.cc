@@ -119,6 +119,11 @@ void AddUnmet(Job& job, const Property& property, const std::string& whose) {
                                   property.name, whose, NeedsOf(property)));
 }
 
+bool MayCompile(const Session& session, const Subject& subject, const Property& property) {
+  return property.AppliesTo(subject) &&
+         Contains(Domain(subject, property, session.worlds(), false).wrappers(), "compile");
+}
+
 // Ranks and trials for the cases of a subject that run side by side.
 class Lanes {
  public:
@@ -153,7 +158,10 @@ Seconds RunTarget(Session& session, const Target& target,
   const bool asked = !session.request().properties.empty();
   int jobs_left = 0;
   for (const Subject& subject : open.subjects) {
-    for (const Property* property : properties) jobs_left += property->AppliesTo(subject) ? 1 : 0;
+    for (const Property* property : properties) {
+      jobs_left += property->AppliesTo(subject) ? 1 : 0;
+      if (MayCompile(session, subject, *property)) open.pool->ExpectCompiler();
+    }
   }
   for (const Property* property : jobs_left == 0 ? properties : std::vector<const Property*>()) {
     session.terminal().Print(

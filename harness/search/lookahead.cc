@@ -4,8 +4,9 @@
 
 namespace shardcheck {
 
-Lookahead::Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds)
-    : shares_(lanes.size()), steals_(lanes.size() > worlds.size()) {
+Lookahead::Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds,
+                     const std::vector<KnownBug>& known)
+    : known_(known), shares_(lanes.size()), steals_(lanes.size() > worlds.size()) {
   // Dealt back and forth from the largest, so that the lanes get about as many ranks each.
   for (size_t i = 0; i < std::max(worlds.size(), lanes.size()); ++i) {
     const size_t place = i % lanes.size();
@@ -38,7 +39,7 @@ void Lookahead::Expect(int64_t number, Case test_case) {
   changed_.notify_all();
 }
 
-std::optional<Attempt> Lookahead::Take(int64_t number, const Case& test_case) {
+std::optional<Lookahead::Foreseen> Lookahead::Take(int64_t number, const Case& test_case) {
   std::unique_lock lock(mutex_);
   paused_ = false;
   std::erase_if(entries_, [&](const auto& entry) {
@@ -50,7 +51,7 @@ std::optional<Attempt> Lookahead::Take(int64_t number, const Case& test_case) {
   changed_.wait(lock, [&] { return entry->ended; });
   entries_.pop_front();
   if (entry->failure) std::rethrow_exception(entry->failure);
-  return std::move(entry->attempt);
+  return std::move(entry->run);
 }
 
 void Lookahead::Pause() {
@@ -80,7 +81,9 @@ void Lookahead::Work(Trial& trial, size_t lane) {
     ++at_work_;
     lock.unlock();
     try {
-      entry->attempt = trial.Run(entry->test_case);
+      auto& [attempt, match] = entry->run;
+      attempt = trial.Run(entry->test_case);
+      if (attempt.verdict.found()) match = MatchKnownBug(trial, known_, entry->test_case, attempt);
     } catch (...) {
       entry->failure = std::current_exception();
     }

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "harness/search/attribute.h"
 #include "harness/search/trial.h"
 
 namespace shardcheck {
@@ -17,8 +18,16 @@ namespace shardcheck {
 // since a warm world has already worked out most of what a case asks of DTensor.
 class Lookahead {
  public:
-  // The trials must outlive this, and nothing else may use them meanwhile. `worlds` is ascending.
-  Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds);
+  struct Foreseen {
+    Attempt attempt;
+    // Its control ran in the same lane, whose ranks knew the case's shapes.
+    std::optional<KnownMatch> match;
+  };
+
+  // The trials and `known` must outlive this, and nothing else may use the trials meanwhile.
+  // `worlds` is ascending.
+  Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds,
+            const std::vector<KnownBug>& known);
   // Waits for the cases that have begun.
   ~Lookahead();
   Lookahead(const Lookahead&) = delete;
@@ -31,7 +40,7 @@ class Lookahead {
 
   // The run of that case, if it was expected under that number. Forgets all earlier ones. Throws
   // what its lane did.
-  std::optional<Attempt> Take(int64_t number, const Case& test_case);
+  std::optional<Foreseen> Take(int64_t number, const Case& test_case);
   // Returns once no lane is at work. None begins again before the next Take.
   void Pause();
 
@@ -41,13 +50,14 @@ class Lookahead {
     Case test_case;
     bool begun = false;
     bool ended = false;
-    Attempt attempt;
+    Foreseen run;
     std::exception_ptr failure;
   };
 
   void Work(Trial& trial, size_t lane);
   std::shared_ptr<Entry> NextFor(size_t lane) const;
 
+  const std::vector<KnownBug>& known_;
   // The world sizes that each lane prefers, and whether it may take others.
   std::vector<std::set<int>> shares_;
   bool steals_;

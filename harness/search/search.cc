@@ -104,7 +104,7 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
   exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
   for (Trial* lane : budget.lanes) lane->Expect(ExpectedBy(foreknowledge_));
   if (!budget.lanes.empty())
-    lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds());
+    lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds(), foreknowledge_.known);
   RunTurns(trial_, *this);
   lookahead_.reset();
   for (const std::string& problem : exploration_.idle_globs.value_or(std::set<std::string>())) {
@@ -175,15 +175,16 @@ void Search::ExpectCases() {
 }
 
 Attempt Search::Run(Trial& trial, const Turn& turn) {
-  std::optional<Attempt> attempt =
+  std::optional<Lookahead::Foreseen> run =
       lookahead_ ? lookahead_->Take(exploration_.draws - 1, turn.test_case) : std::nullopt;
-  if (!attempt) return Strategy::Run(trial, turn);
-  const Verdict& verdict = attempt->verdict;
+  if (!run) return Strategy::Run(trial, turn);
+  const Verdict& verdict = run->attempt.verdict;
   if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun &&
       !seen_alone_.contains(SignatureOf(verdict)))
-    return RunAlone(turn, *attempt);
-  if (!attempt->sharded().ranks.empty()) trial.Remember(turn.test_case);
-  return *std::move(attempt);
+    return RunAlone(turn, run->attempt);
+  if (!run->attempt.sharded().ranks.empty()) trial.Remember(turn.test_case);
+  foreseen_match_ = std::move(run->match);
+  return std::move(run->attempt);
 }
 
 Attempt Search::RunAlone(const Turn& turn, const Attempt& beside) {
@@ -299,8 +300,8 @@ Lesson Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
   habits_ = ObserveHabits(attempt);
   const std::string signature = verdict.finding.Signature();
   const bool cuts_short = verdict.finding.CutsCaseShort();
-  const std::optional<KnownMatch> match =
-      MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
+  std::optional<KnownMatch> match = std::exchange(foreseen_match_, std::nullopt);
+  if (!match) match = MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
   if (cuts_short && match) {
     // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
     // be seen in a case that this one ends, but can beside a silent one: those cases go on.

@@ -188,6 +188,11 @@ void ForkServer::RefuseImport(const Json& error) const {
       fmt::format("{} does not import: {}{}{}", options_.file.string(), cause, advice, where));
 }
 
+void ForkServer::ImportCompiler() {
+  const std::lock_guard lock(mutex_);
+  if (!compiled()) channel_.Send(Pack({{"op", "import_compiler"}}));
+}
+
 Server::Started ForkServer::Start(const fs::path& log, const fs::path& stacks) {
   auto [ours, theirs] = SocketPair();
   return {Fork(std::move(theirs), log, stacks), std::move(ours)};

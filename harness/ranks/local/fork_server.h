@@ -42,6 +42,7 @@ class ForkServer : public Server {
   ForkServer& operator=(const ForkServer&) = delete;
 
   bool AwaitReady(Seconds patience) override;
+  void ImportCompiler() override;
   Started Start(const fs::path& log, const fs::path& stacks) override;
   void DumpStacks(pid_t rank) override;
   void Kill(pid_t rank) override;

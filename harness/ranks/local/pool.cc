@@ -103,10 +103,17 @@ bool Pool::StartServers(const std::string& python, const fs::path& file, bool pr
 }
 
 void Pool::Use(const Backend& backend) {
+  if (in_use_ && backend == backend_) return;
   backend_ = backend;
   in_use_ = true;
   worlds_.clear();
   lacks_.clear();
+}
+
+void Pool::ExpectCompiler() {
+  // The import may count GPUs, after which a fork cannot always use one.
+  if (backend_.device == "cuda") return;
+  for (const auto& server : hosts_->servers) server->ImportCompiler();
 }
 
 Evidence Pool::Perform(const std::string& subject, int world, const Steps& steps,

@@ -16,6 +16,8 @@ struct Backend {
   std::string ranks = "gloo";
   std::string device = "cpu";
   int gpus = 0;
+
+  bool operator==(const Backend&) const = default;
 };
 
 // Whether a rank's ending leaves its process fit for another case. An exception does, unless a
@@ -42,6 +44,8 @@ class Pool : public Executor {
 
   // Applies to all later requests.
   void Use(const Backend& backend);
+  // Says that cases will wrap modules in torch.compile.
+  void ExpectCompiler();
 
   Evidence Perform(const std::string& subject, int world, const Steps& steps, const State& source,
                    bool fresh) override;

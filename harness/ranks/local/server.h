@@ -25,6 +25,8 @@ class Server {
   // Waits for the imports. Returns false if they started CUDA, which a fork cannot use.
   // Throws BadImport.
   virtual bool AwaitReady(Seconds patience) = 0;
+  // Only saves time: the ranks that start after this have torch's compiler imported.
+  virtual void ImportCompiler() {}
 
   // What the rank prints comes to `log`, and its dumped stacks to `stacks`.
   virtual Started Start(const fs::path& log, const fs::path& stacks) = 0;

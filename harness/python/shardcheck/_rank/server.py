@@ -70,6 +70,9 @@ class Server:
                 request, _ = self.wire.receive()
                 if request["op"] == "fork":
                     self.fork(self.wire.descriptors.pop(0), request["log"], request["stacks"])
+                elif request["op"] == "import_compiler":
+                    importlib.import_module("shardcheck._rank.warming").import_compiler()
+                    gc.freeze()
                 elif request["pid"] not in self.ranks:
                     continue  # Already reaped, so the number may be someone else's by now.
                 elif request["op"] == "kill":

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._observe.generators import global_generators
+from .elementwise import remember_elementwise_results
 from .ledger import collective_operators
 
 
@@ -16,6 +17,7 @@ def warm_up() -> None:
     """Starts no thread, touches no GPU and draws no random number."""
     collective_operators()
     global_generators()
+    remember_elementwise_results()
     # These are private, and only save time.
     with contextlib.suppress(Exception):
         importlib.import_module("torch.utils.serialization")
@@ -26,3 +28,9 @@ def warm_up() -> None:
         one = torch.ones(2, 2, device="cpu")
         torch.zeros_like(one).add_(one).mul_(2).lerp_(one, 0.5).addcmul_(one, one)
         one.addcdiv_(one.sqrt() / 2, one.detach().clone()).copy_(one)
+
+
+def import_compiler() -> None:
+    """What the first `torch.compile` imports, which takes longer than dozens of cases."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("torch._dynamo.repro.after_dynamo")
