@@ -32,6 +32,7 @@ from gpu_parts import (
 )
 
 PASSED, FAILED = "passed", "FAILED"
+EXIT_SKIPPED = 77
 
 
 def make_environment(parts: pathlib.Path, torch: pathlib.Path, spare: str) -> dict[str, str]:
@@ -71,6 +72,8 @@ def run_suite(name: str, command: list[str], environment: dict[str, str], second
             return f"not finished: the time ran out after {seconds:.0f} s"
         except OSError as error:
             return f"not run: {error}"
+    if code == EXIT_SKIPPED:
+        return "not run: it was skipped"
     return PASSED if code == 0 else f"{FAILED}: exit code {code}"
 
 
@@ -131,7 +134,12 @@ def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
             if left <= 0:
                 result = "not run: no time was left"
             elif name in python:
-                result = run_suite(name, [*pytest, python[name]], environment, left)
+                result = run_suite(
+                    name,
+                    [*pytest, python[name], f"--exit-if-skipped={EXIT_SKIPPED}"],
+                    environment,
+                    left,
+                )
             elif release_of(torch) == manifest["torch"]:
                 result = run_cpp_suite({**cpp[name], "seconds": left}, parts, environment, rehearse)
             else:

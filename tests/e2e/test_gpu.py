@@ -82,7 +82,11 @@ def test_a_twin_passes_a_property_with_needs_of_its_own(driver, gpus, name):
     assert result.code == 0 and compared(result) == {name}, result
 
 
-@pytest.mark.skipif(REHEARSAL, reason="it needs NCCL itself")
 def test_nccl_with_too_few_gpus_is_no_pass(driver, gpus):
     options = ("--property", "load", "--cases", 2, "--world", f"1,{gpus + 1}", *NCCL)
     assert driver.run("run", f"{SUBJECTS}::correct", *options).code == 3
+
+
+if REHEARSAL:
+    # Gloo cannot stand in for NCCL there.
+    del test_nccl_with_too_few_gpus_is_no_pass

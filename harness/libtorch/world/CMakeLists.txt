@@ -4,8 +4,8 @@ target_link_libraries(shardcheck_world PUBLIC shardcheck::libtorch ${CMAKE_DL_LI
 
 # Every Gloo header that ProcessGroupGloo.hpp includes leads to gloo_declarations.h.
 set(stand_ins "${CMAKE_CURRENT_BINARY_DIR}/stand_ins")
-file(STRINGS "${SHARDCHECK_TORCH_DIR}/include/torch/csrc/distributed/c10d/ProcessGroupGloo.hpp"
-     includes REGEX "^#include <gloo/")
+set(gloo_header "${SHARDCHECK_TORCH_DIR}/include/torch/csrc/distributed/c10d/ProcessGroupGloo.hpp")
+file(STRINGS "${gloo_header}" includes REGEX "^#include <gloo/")
 list(TRANSFORM includes REPLACE "^#include <(.*)>.*" "\\1")
 foreach(header IN LISTS includes)
   file(CONFIGURE OUTPUT "${stand_ins}/${header}"
@@ -72,6 +72,10 @@ target_link_libraries(shardcheck_gtest_world PUBLIC shardcheck_world GTest::gmoc
 if(BUILD_TESTING)
   shardcheck_torch_test(world_test ${tests})
   shardcheck_add_suite(world_test TORCHRUN 3 SIM_ONLY "Simulat*" GLOO_ONLY "Spawn*" "Join*")
+  file(STRINGS "${gloo_header}" declared REGEX " alltoall\\(")
+  if(NOT declared)
+    target_compile_definitions(world_test PRIVATE SHARDCHECK_GLOO_LACKS_ALLTOALL)
+  endif()
   if(TARGET shardcheck_nccl)
     target_compile_definitions(world_test PRIVATE SHARDCHECK_HAS_NCCL_MODULE)
   endif()

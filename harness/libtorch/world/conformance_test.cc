@@ -172,20 +172,30 @@ TEST(Conformance, GatherUndoesScatter) {
   });
 }
 
-TEST(Conformance, AllToAllInBothForms) {
+at::Tensor PartsFor(const Context& context) {
+  return at::cat(Each(context, [&](int from) { return Part(context, from, context.rank); }));
+}
+
+TEST(Conformance, AllToAllOfLists) {
+#ifdef SHARDCHECK_GLOO_LACKS_ALLTOALL
+  if (Selected("gloo")) GTEST_SKIP() << "this LibTorch's Gloo exchanges no lists";
+#endif
   OnRanks([](const Context& context) {
-    const at::Tensor expected =
-        at::cat(Each(context, [&](int from) { return Part(context, from, context.rank); }));
     Tensors inputs = Each(context, [&](int to) { return Part(context, context.rank, to); });
     Tensors outputs = Each(context, [&](int) { return Blank(context); });
     context.backend->alltoall(outputs, inputs)->wait();
-    EXPECT_TRUE(Same(expected, at::cat(outputs)));
+    EXPECT_TRUE(Same(PartsFor(context), at::cat(outputs)));
+  });
+}
 
-    at::Tensor input = at::cat(inputs);
+TEST(Conformance, AllToAllWithEqualRuns) {
+  OnRanks([](const Context& context) {
+    at::Tensor input =
+        at::cat(Each(context, [&](int to) { return Part(context, context.rank, to); }));
     at::Tensor output = Blank(context, input.numel());
     std::vector<int64_t> equal;
     context.backend->alltoall_base(output, input, equal, equal)->wait();
-    EXPECT_TRUE(Same(expected, output));
+    EXPECT_TRUE(Same(PartsFor(context), output));
   });
 }
 
