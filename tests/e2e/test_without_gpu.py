@@ -95,3 +95,28 @@ def test_a_torch_without_fsdp1_loses_only_its_recipes(driver):
     options = ("--property", "load", "--world", 2, "--cases", 6)
     result = driver.run("run", driver.write("old.py", text), *options)
     assert result.code == 0 and "fsdp1 does not work here" in result.out, result
+
+
+def test_a_gpu_that_is_counted_but_does_not_work_is_no_finding(driver):
+    driver.plant("""
+        import torch
+        torch.cuda.device_count, torch.cuda.is_available = lambda: 1, lambda: True
+        torch.cuda.set_device = lambda index: None
+    """)
+    file = driver.write("gpu.py", LOAD + SUBJECT)
+    result = driver.run("run", file, "--property", "load", "--ranks", "nccl", "--world", 1)
+    assert (result.code, result.report["findings"]) == (3, []), result
+
+
+def test_ranks_on_a_gpu_get_gloo_for_the_host_and_round_as_a_cpu_does(driver):
+    lines = [
+        "from shardcheck._rank import gpus, joining",
+        "torch.cuda.set_device = lambda index: None",
+        "gpu = gpus.take_gpu(0)",
+        "assert not torch.backends.cudnn.allow_tf32",
+        "shared = dist.new_group(backend=joining.backend_by_device('gloo', gpu))",
+        "assert {shared._get_backend(d).name() for d in (gpu, ctx.device)} == {'gloo'}",
+        "nccl = dist.BackendConfig(joining.backend_by_device('nccl', gpu))",
+        "assert nccl.get_device_backend_map() == {'cpu': 'gloo', 'cuda': 'nccl'}",
+    ]
+    assert run(driver, lines).code == 0
