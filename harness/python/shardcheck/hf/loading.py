@@ -70,6 +70,21 @@ def same_initialisation() -> Iterator[None]:
         torch._C._set_deterministic_algorithms(was_on)
 
 
+@contextlib.contextmanager
+def noting_missing_keys(missing: set[str]) -> Iterator[None]:
+    """Asks the base class for them, since a model's own from_pretrained may not pass them on."""
+    base = importlib.import_module("transformers").PreTrainedModel
+    load = vars(base)["from_pretrained"]
+
+    def noting(cls: Any, *args: Any, output_loading_info: bool = False, **options: Any) -> Any:
+        model, info = load.__get__(None, cls)(*args, output_loading_info=True, **options)
+        missing.update(info["missing_keys"])
+        return (model, info) if output_loading_info else model
+
+    with mock.patch.object(base, "from_pretrained", classmethod(noting)):
+        yield
+
+
 @torch.no_grad()
 def mark_unwritten(model: Any, keys: Any) -> None:
     """transformers initialises what it did not load. NaN tells the trace that nothing came."""
@@ -104,16 +119,17 @@ class Loader:
         transformers = importlib.import_module("transformers")
         # Its errors refer to a report, which is logged as a warning.
         transformers.logging.set_verbosity_warning()
-        options: dict[str, Any] = {"output_loading_info": True}
+        options: dict[str, Any] = {}
+        missing: set[str] = set()
         if order.settings:
             options["distributed_config"] = transformers.DistributedConfig(**order.settings)
         lacks = order.settings and importlib.util.find_spec("accelerate") is None
         waiver = without_accelerate() if lacks else contextlib.nullcontext()
-        with on_the_ranks_device(ctx), same_initialisation(), waiver:
-            loaded, info = from_folder(
+        with on_the_ranks_device(ctx), same_initialisation(), waiver, noting_missing_keys(missing):
+            loaded = from_folder(
                 type(self.architecture.whole), folder, order.config, ctx.dtype, **options
             )
-        mark_unwritten(loaded, info["missing_keys"])
+        mark_unwritten(loaded, missing)
         # In a list, so that it is no child. A second load starts from it again.
         loaded.shardcheck_order = [order]
         result: nn.Module = loaded if order.settings else loaded.to(ctx.device)

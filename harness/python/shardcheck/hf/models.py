@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import difflib
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -157,12 +158,16 @@ def classes_taking(transformers: Any, config: Any) -> Iterator[Any]:
     for auto in AUTO_CLASSES:
         mapping = getattr(getattr(transformers, auto, None), "_model_mapping", {})
         if type(config) in mapping:
-            found = mapping[type(config)]
-            yield found[0] if isinstance(found, (list, tuple)) else found
+            # The table may name a class that is not exported.
+            with contextlib.suppress(ValueError):
+                found = mapping[type(config)]
+                yield found[0] if isinstance(found, (list, tuple)) else found
     # A type that no Auto class knows has its models beside its configuration.
-    package = type(config).__module__.rpartition(".")[0]
-    if package.startswith("transformers."):
-        models = importlib.import_module(package)
+    package, _, module = type(config).__module__.rpartition(".")
+    for home in (package, f"{package}.{module.replace('configuration_', 'modeling_')}"):
+        if not home.startswith("transformers.") or importlib.util.find_spec(home) is None:
+            continue
+        models = importlib.import_module(home)
         for found in (getattr(models, key) for key in sorted(dir(models)) if key[0].isupper()):
             is_model = isinstance(found, type) and "forward" in vars(found)
             if is_model and getattr(found, "config_class", None) is type(config):

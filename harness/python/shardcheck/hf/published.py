@@ -51,8 +51,9 @@ def published_state(model: Any) -> dict[str, torch.Tensor]:
 @torch.no_grad()
 def published_ties(model: Any) -> dict[str, str]:
     """The keys that a save leaves out for a tie, each with the one it keeps. Spoils `model`."""
+    # A buffer of the same shape is likely to hold zeros or ones.
     for number, parameter in enumerate(model.parameters()):
-        parameter.fill_(number)
+        parameter.fill_(number + 2.375)
     kept = published_state(model)
     untie(model)
     return {
