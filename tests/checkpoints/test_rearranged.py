@@ -340,3 +340,24 @@ def test_every_element_of_a_large_transpose_is_compared(diff, shape, dtype):
         wrong = turned.copy()
         wrong.flat[at] += 1
         assert codes(diff({"w": source}, {"t": wrong})) <= {"wrong_values", "lost", "foreign"}
+
+
+@pytest.mark.parametrize("turned", [[3], [0, 1, 2]])
+@pytest.mark.parametrize("layers", [[1], [0, 1, 2]])
+def test_a_stack_that_is_only_partly_transposed_is_named(diff, layers, turned):
+    random = np.random.default_rng(4)
+    state = {f"l.{i}.e": random.normal(size=(4, 32, 32)).astype(np.float32) for i in range(3)}
+    actual = {key: value.copy() for key, value in state.items()}
+    for layer in layers:
+        actual[f"l.{layer}.e"][turned] = state[f"l.{layer}.e"][turned].swapaxes(1, 2)
+    outcome = diff(state, actual)
+    assert codes(outcome) == {"irregular_keys"}
+    keys = {key for finding in outcome.report["findings"] for key in finding["keys"]}
+    assert keys == {f"l.{layer}.e" for layer in layers}
+
+
+def test_a_symmetric_matrix_in_a_stack_is_no_finding(diff):
+    stack = np.random.default_rng(5).normal(size=(4, 32, 32)).astype(np.float32)
+    for at in (0, 2):
+        stack[at] = stack[at] + stack[at].T
+    agrees(diff({"e": stack}, {"t": stack.swapaxes(1, 2).copy()}))

@@ -76,6 +76,7 @@ class RegularityJudge {
     FindUnequalSources();
     FindDisorder();
     FindOddPieces();
+    FindPartlyTransposed();
     for (size_t position = 0; position < numbers_max_; ++position) FindOddTensors(position);
     FindUnequalLines();
     FindOddConstants();
@@ -255,6 +256,31 @@ class RegularityJudge {
       accuse_by(
           like, [&](auto* piece) { return board_.ItemOf(*piece, kActual).type(); },
           "like tensors are cast to different dtypes");
+    }
+  }
+
+  // The matrices of a stack are all transposed, or none is.
+  void FindPartlyTransposed() {
+    const auto is_turned = [](const Piece* piece) {
+      return piece->slicing[kActual].is_rows() != piece->slicing[kExpected].is_rows();
+    };
+    Pieces matrices = pieces_;
+    std::erase_if(matrices, [&](const Piece* piece) {
+      const Shape dims = board_.ItemOf(*piece, kExpected).Dims();
+      return !IsSound(piece->tensor[kActual]) || dims.size() < 3 ||
+             2 * piece->size() <= dims.back() * dims.rbegin()[1];
+    });
+    for (const Pieces& stack : GroupBy(matrices, [](auto* piece) { return piece->tensor; })) {
+      std::array<Pieces, 2> ways;
+      std::array<int64_t, 2> sizes = {};
+      for (const Piece* piece : stack) {
+        ways[is_turned(piece) ? 1 : 0].push_back(piece);
+        sizes[is_turned(piece) ? 1 : 0] += piece->size();
+      }
+      // A tensor may hold a stack in both ways.
+      if (sizes[0] + sizes[1] > board_.ItemOf(*stack[0], kExpected).size()) continue;
+      const int odd = sizes[1] <= sizes[0] ? 1 : 0;
+      Accuse(Code::kIrregularKeys, ways[odd], "only part of a stack is transposed", ways[1 - odd]);
     }
   }
 
