@@ -19,7 +19,8 @@ OUT = ROOT / ".shardcheck/reports"
 
 
 def exit_code(report: dict[str, Any], release: str) -> int:
-    environment = f".venv-reports-{release.partition('==')[0]}"
+    # A downgrade would keep the later release's dependencies.
+    environment = f".venv-reports-{release.replace('==', '-')}"
     install = ["ci/venv", environment, "--used", "torch", *report["packages"], release]
     subprocess.run(install, check=True)
     folder = OUT / re.sub(r"\W+", "-", f"{report['link'].rpartition('/')[2]} {release}")
