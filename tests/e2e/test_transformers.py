@@ -86,6 +86,53 @@ def test_a_sharded_save_may_write_a_tied_head_beside_its_embedding(driver):
     assert result.code == 0, result
 
 
+def test_a_classifier_that_was_saved_in_bfloat16_has_its_outputs_checked(driver):
+    settings = {"architectures": ["LlamaForSequenceClassification"], "torch_dtype": "bfloat16"}
+    folder = write_model(driver, model_type="llama", pad_token_id=0, **settings)
+    options = ("--property", "output", "--cases", 2, "--world", 1, *HF)
+    assert driver.run("run", f"{folder}::model_from_pretrained", *options).code == 0
+
+
+# A buffer of zeros beside a tied weight, a from_pretrained of its own, and a random mask.
+@pytest.mark.parametrize("name", ["ibert", "jev", "vit_mae"])
+def test_an_unusual_model_is_no_finding(driver, name):
+    result = driver.run("run", f"hf:{name}::{name}_from_pretrained", "--cases", 1, *HF)
+    assert result.code == 0, result
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("buffer_left_empty", "the outputs differ"),
+        ("empty_parameter", "ignore_mismatched_sizes"),
+        ("encoder_has_no_cache", "has no attribute 'cache'"),
+        ("final_norm_on_each_stage", "the outputs differ"),
+        ("joined_after_sharding", "conv1d.weight has other values"),
+        ("language_model_not_loaded", "embed_tokens.weight has other values"),
+        ("layer_of_another_stage", "has no attribute 'block_type'"),
+        ("mask_spans_heads", "must match the size of tensor b"),
+        ("no_input_embeddings", "get_input_embeddings"),
+        ("normed_embedding_split", "_reduce_value"),
+        ("padding_row_overwritten", "word_embeddings.weight has other values"),
+        ("pipeline_ignores_plan", "has no attribute 'layers'"),
+        ("pipeline_save", "only one save has"),
+        ("plan_names_a_list", "ModuleList has no `out_features`"),
+        ("positions_into_shards", "mixed torch.Tensor and DTensor"),
+        ("router_bias_overwritten", "balancing_biases has other values"),
+        ("sparsity_by_rank", "the outputs differ"),
+        ("speakers_not_saved", "spk_dict.pt"),
+        ("split_after_sharding", "q_proj.weight has other values"),
+        ("stage_needs_tokens", "without providing `input_ids`"),
+        ("tied_head_saved", "only one save has lm_head.weight"),
+        ("transposed_after_sharding", "automatic conversion of the weights"),
+    ],
+)
+def test_a_script_of_the_guide_still_shows_its_bug(script, words):
+    command = [PYTHON, ROOT / f"suites/bugs/transformers/{script}.py"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and words in result.stderr, result.stderr
+
+
 @pytest.mark.parametrize(
     ("fault", "name", "code"),
     [

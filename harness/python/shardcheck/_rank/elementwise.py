@@ -35,10 +35,10 @@ def is_row_major(meta: Any) -> bool:
 
 
 def kind_of_call(schema: Any) -> tuple[Hashable, Any] | None:
-    """What the call shares with those of other sizes, and the one form that all its tensors have."""
+    """What the call shares with those of other sizes, and the one form that its tensors have."""
     if not is_elementwise(schema.op):
         return None
-    kinds: list[Hashable] = []
+    kinds: list[Any] = []
     metas = set()
     for name, value in (*enumerate(schema.args_schema), *schema.kwargs_schema.items()):
         meta = getattr(value, "tensor_meta", None)

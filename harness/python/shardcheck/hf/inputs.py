@@ -66,6 +66,8 @@ def forward_outputs(model: Any, shapes: Mapping[str, tuple[int, ...]], device: A
     if "input_ids" in inputs and end in range(getattr(model.config, "vocab_size", None) or 0):
         # Classifiers read the state at this token.
         inputs["input_ids"][:, -1] = end
+    # Some models draw noise or a mask, even in eval mode.
+    torch.manual_seed(0)
     result = model(**inputs)
     named = result.items() if isinstance(result, Mapping) else enumerate(result)
     return {

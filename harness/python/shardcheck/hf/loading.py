@@ -76,7 +76,7 @@ def noting_missing_keys(missing: set[str]) -> Iterator[None]:
     base = importlib.import_module("transformers").PreTrainedModel
     load = vars(base)["from_pretrained"]
 
-    def noting(cls: Any, *args: Any, output_loading_info: bool = False, **options: Any) -> Any:
+    def noting(cls: Any, /, *args: Any, output_loading_info: bool = False, **options: Any) -> Any:
         model, info = load.__get__(None, cls)(*args, output_loading_info=True, **options)
         missing.update(info["missing_keys"])
         return (model, info) if output_loading_info else model

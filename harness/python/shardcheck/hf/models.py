@@ -104,19 +104,22 @@ def explain_unread(transformers: Any, name: str, error: Exception) -> Exception:
     )
 
 
-def without_downloads(config: dict[str, Any]) -> dict[str, Any]:
-    """Drops the settings that make a constructor fetch weights or kernels."""
+def for_building(config: dict[str, Any]) -> dict[str, Any]:
+    """Drops the settings that make a constructor fetch weights or kernels.
+
+    The dtype goes too: cases draw their own, and only some parts of a model would take it.
+    """
     return {
-        key: without_downloads(value) if isinstance(value, dict) else value
+        key: for_building(value) if isinstance(value, dict) else value
         for key, value in config.items()
         if not str(key).endswith(("attn_implementation", "experts_implementation"))
-        and key not in ("quantization_config", "use_pretrained_backbone")
+        and key not in ("quantization_config", "use_pretrained_backbone", "dtype", "torch_dtype")
     }
 
 
 def spelled_out(config: Any, whole: Any) -> dict[str, Any]:
     """The configuration's values, with the rotary sections that its model assumed without them."""
-    values = without_downloads(config.to_dict())
+    values = for_building(config.to_dict())
     sections = [m.mrope_section for m in whole.modules() if getattr(m, "mrope_section", None)]
     rotary = (values.get("text_config") or values).get("rope_parameters")
     if sections and isinstance(rotary, dict) and "rope_type" in rotary:
@@ -179,7 +182,7 @@ def first_that_builds(name: str, config: Any, classes: Iterable[Any]) -> Archite
     for model_class in classes:
         try:
             with torch.device("meta"):
-                whole = model_class(type(config).from_dict(without_downloads(config.to_dict())))
+                whole = model_class(type(config).from_dict(for_building(config.to_dict())))
             return Architecture(config, spelled_out(config, whole), whole)
         except ImportError:
             raise
