@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import pathlib
 from typing import Any
 
 # Every configuration inherits an FSDP plan.
 PLANS = [f"base_model_{kind}_plan" for kind in ("tp", "ep", "pp")]
+# For types whose default configurations do not build, or do not get small.
+CONFIGS = pathlib.Path("suites/transformers_configs")
 
 
 def has_plan(config: Any) -> bool:
@@ -23,7 +26,8 @@ def main() -> None:
     }
     names = sorted(name for name in modelled if name in configs)
     for name in sorted(names, key=lambda name: not has_plan(configs[name])):
-        print(f"hf:{name}::*_from_pretrained*")
+        target = CONFIGS / name if (CONFIGS / name).is_dir() else name
+        print(f"hf:{target}::*_from_pretrained*")
 
 
 if __name__ == "__main__":
