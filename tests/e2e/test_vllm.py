@@ -112,6 +112,7 @@ def test_the_example_passes(vllm, example):
         ("glm4v_biases_dropped", "AssertionError: the checkpoint's biases were dropped"),
         ("nemotron_h_stage_without_experts", "assert example_moe is not None"),
         ("paligemma_first_stage", "has no attribute 'logits_processor'"),
+        ("qwen3_output_bias_dropped", "AssertionError: the checkpoint's bias was dropped"),
         ("vision_tower_keys", "no module or parameter named 'vision_tower.embeddings'"),
     ],
 )
