@@ -20,7 +20,7 @@ SHARDCHECK = os.environ.get("SHARDCHECK", str(ROOT / ".venv/bin/shardcheck"))
 PATIENCE_SECONDS = 3600
 # What every fork server imports.
 TORCH_MODULES = ["torch.distributed.checkpoint.state_dict", "torch.distributed.tensor.parallel"]
-TORCH_MODULES += ["torch.distributed.fsdp", "torch._dynamo"]
+TORCH_MODULES += ["torch.distributed.fsdp", "torch._dynamo.repro.after_dynamo"]
 
 PRELUDE = f"""\
 import os, pathlib, signal, sys, time
@@ -130,6 +130,9 @@ class Driver:
         command = [SHARDCHECK, *map(str, arguments), "--json", report]
         if "--python" not in command and arguments[0] not in ("bisect", "merge"):
             command += ["--python", self.python]
+        # ctest keeps every core busy, so more jobs would only start more worlds.
+        if arguments[0] == "run" and "--jobs" not in command:
+            command += ["--jobs", "1"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
             command, cwd=self.folder, env=self.environment, text=True, **options
