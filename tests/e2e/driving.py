@@ -130,9 +130,6 @@ class Driver:
         command = [SHARDCHECK, *map(str, arguments), "--json", report]
         if "--python" not in command and arguments[0] not in ("bisect", "merge"):
             command += ["--python", self.python]
-        # ctest keeps every core busy, so more jobs would only start more worlds.
-        if arguments[0] == "run" and "--jobs" not in command:
-            command += ["--jobs", "1"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
             command, cwd=self.folder, env=self.environment, text=True, **options
