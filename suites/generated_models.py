@@ -33,9 +33,6 @@ NAMES = {
     "symbols": ("a-b", "é ü", "0"),
 }
 
-# The first call imports for a third of a second. Made here, it is made once and not in every rank.
-torch.compile(nn.Identity(), backend="eager")
-
 
 class Block(nn.Module):
     def __init__(self, rows: int, width: int, bias: bool) -> None:
