@@ -77,6 +77,7 @@ std::string PackHoldings(const std::vector<Holding>& holdings) {
     PackLayout(holding.layout, packer);
     packer.Words(holding.local_shape);
     packer.Word(holding.meta);
+    packer.Text(holding.away);
     packer.Word(holding.contiguous);
     packer.Word(holding.trainable);
     packer.Word(holding.identity);
@@ -98,6 +99,7 @@ std::vector<Holding> UnpackHoldings(std::string_view bytes) {
     holding.layout = UnpackLayout(unpacker);
     holding.local_shape = unpacker.Words();
     holding.meta = unpacker.Word<bool>();
+    holding.away = unpacker.Text();
     holding.contiguous = unpacker.Word<bool>();
     holding.trainable = unpacker.Word<bool>();
     holding.identity = unpacker.Word<uint64_t>();

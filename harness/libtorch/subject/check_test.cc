@@ -47,6 +47,15 @@ TEST(CorrectSubject, AgreesOnEveryPropertyAndWorld) {
 
 TEST(CorrectSubject, MayResizeAndRefuse) { EXPECT_TRUE(SubjectAgrees("tiles", {.cases = 30})); }
 
+TEST(LoadToTheCpu, IsWrongOnlyOnAGpu) {
+  const ScratchFolder out;
+  const CheckResult result = CheckOnRanks(
+      "loads_to_cpu", {.properties = "load", .worlds = {1}, .cases = 1, .out = out.path()});
+  ASSERT_EQ(result.exit_code, SelectedRanks().cuda ? 1 : 0) << result.problems;
+  for (const CheckFinding& finding : result.findings)
+    EXPECT_THAT(finding.message, HasSubstr("left them on cpu"));
+}
+
 TEST_F(OnTwoRanks, WhereSeesTheWorld) {
   const CheckResult result = Check("even_only", {.cases = 20});
   EXPECT_EQ(result.exit_code, 0) << result.problems;

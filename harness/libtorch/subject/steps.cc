@@ -198,8 +198,13 @@ class Performer {
   }
 
   void Observe(const Json& arguments) {
-    Report(arguments.at("name").get<std::string>(),
-           HoldAll(Parts(), Role::kParameter, arguments.at("values")), R"({"stacks":[]})");
+    const LocalStateDict parts = Parts();
+    std::vector<Holding> holdings = HoldAll(parts, Role::kParameter, arguments.at("values"));
+    for (Holding& holding : holdings) {
+      const c10::Device device = parts.at(holding.key).local.device();
+      if (!holding.meta && device != context_.device) holding.away = device.str();
+    }
+    Report(arguments.at("name").get<std::string>(), holdings, R"({"stacks":[]})");
   }
 
   void Load(const Json& arguments) {

@@ -121,6 +121,12 @@ SHARDCHECK_SUBJECT(loads_nothing, Table) {
   return subject;
 }
 
+SHARDCHECK_SUBJECT(loads_to_cpu, Table) {
+  TableSubject subject = Doing([](Table& table) { table.part.local = table.part.local.cpu(); });
+  subject.dtypes = {at::kFloat};
+  return subject;
+}
+
 SHARDCHECK_SUBJECT(even_only, Table) {
   TableSubject subject = Doing([](Table& table) {
     TORCH_CHECK(table.part.shape[0] % table.context.world == 0, "uneven rows");
