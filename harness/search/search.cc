@@ -177,12 +177,14 @@ void Search::ExpectCases() {
 Attempt Search::Run(Trial& trial, const Turn& turn) {
   std::optional<Lookahead::Foreseen> run =
       lookahead_ ? lookahead_->Take(exploration_.draws - 1, turn.test_case) : std::nullopt;
+  foreseen_ = false;
   if (!run) return Strategy::Run(trial, turn);
   const Verdict& verdict = run->attempt.verdict;
   if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun &&
       !seen_alone_.contains(SignatureOf(verdict)))
     return RunAlone(turn, run->attempt);
   if (!run->attempt.sharded().ranks.empty()) trial.Remember(turn.test_case);
+  foreseen_ = verdict.found();
   foreseen_match_ = std::move(run->match);
   return std::move(run->attempt);
 }
@@ -300,8 +302,10 @@ Lesson Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
   habits_ = ObserveHabits(attempt);
   const std::string signature = verdict.finding.Signature();
   const bool cuts_short = verdict.finding.CutsCaseShort();
-  std::optional<KnownMatch> match = std::exchange(foreseen_match_, std::nullopt);
-  if (!match) match = MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
+  const std::optional<KnownMatch> match =
+      std::exchange(foreseen_, false)
+          ? foreseen_match_
+          : MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
   if (cuts_short && match) {
     // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
     // be seen in a case that this one ends, but can beside a silent one: those cases go on.

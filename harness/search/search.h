@@ -103,7 +103,8 @@ class Search : private Strategy {
   std::unique_ptr<Lookahead> lookahead_;
   // The signatures of findings that lanes gave, and that showed with nothing beside them too.
   std::set<std::string> seen_alone_;
-  // The known bug that a lane found the turn under way to show.
+  // Whether a lane ran the turn under way and it failed, and the known bug that it shows.
+  bool foreseen_ = false;
   std::optional<KnownMatch> foreseen_match_;
   Habits habits_;
   std::map<std::string, Hazard> hazards_;
