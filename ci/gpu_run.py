@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from fnmatch import fnmatchcase as fnmatch
 from typing import Any
 
@@ -63,31 +64,31 @@ def make_environment(parts: pathlib.Path, torch: pathlib.Path, spare: str) -> di
     return environment
 
 
-def run_suite(name: str, command: list[str], environment: dict[str, str], seconds: float) -> str:
-    print(f"\n==== {name}")
-    with tempfile.TemporaryDirectory() as folder:
+def run_suite(
+    command: list[str], environment: dict[str, str], seconds: float, log: pathlib.Path
+) -> str:
+    with tempfile.TemporaryDirectory() as folder, log.open("w") as output:
+        streams: dict[str, Any] = {"stdout": output, "stderr": subprocess.STDOUT}
         try:
-            code = subprocess.run(command, env=environment, cwd=folder, timeout=seconds).returncode
+            ended = subprocess.run(command, env=environment, cwd=folder, timeout=seconds, **streams)
         except subprocess.TimeoutExpired:
             return f"not finished: the time ran out after {seconds:.0f} s"
         except OSError as error:
             return f"not run: {error}"
-    if code == EXIT_SKIPPED:
+    if ended.returncode == EXIT_SKIPPED:
         return "not run: it was skipped"
-    return PASSED if code == 0 else f"{FAILED}: exit code {code}"
+    return PASSED if ended.returncode == 0 else f"{FAILED}: exit code {ended.returncode}"
 
 
-def run_cpp_suite(
-    suite: dict[str, Any], parts: pathlib.Path, environment: dict[str, str], rehearse: bool
-) -> str:
-    variables = suite["variables"]
-    if rehearse:
-        ranks = variables["SHARDCHECK_RANKS"].replace("nccl", "gloo")
-        # NCCL's stand-in has the one rank that a runner with one GPU would.
-        world = "1" if variables["SHARDCHECK_RANKS"] == "nccl" else "1,2,3,4"
-        variables = {"SHARDCHECK_RANKS": ranks, "SHARDCHECK_WORLD": world}
-    command = [str(parts / "bin" / suite["command"][0]), *suite["command"][1:], "--gtest_brief=1"]
-    return run_suite(suite["name"], command, {**environment, **variables}, suite["seconds"])
+def choose_ranks(suite: dict[str, Any], rehearse: bool) -> dict[str, str]:
+    """A C++ suite's variables."""
+    variables: dict[str, str] = suite["variables"]
+    if not rehearse:
+        return variables
+    # NCCL's stand-in has the one rank that a runner with one GPU would.
+    ranks = variables["SHARDCHECK_RANKS"]
+    world = "1" if ranks == "nccl" else "1,2,3,4"
+    return {"SHARDCHECK_RANKS": ranks.replace("nccl", "gloo"), "SHARDCHECK_WORLD": world}
 
 
 def list_python_suites(pytest: list[str], environment: dict[str, str]) -> dict[str, str]:
@@ -99,7 +100,6 @@ def list_python_suites(pytest: list[str], environment: dict[str, str]) -> dict[s
 
 
 def store_results(results: dict[str, Any], folder: pathlib.Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.part").write_text(json.dumps({"format": 1, "suites": results}, indent=1))
     (folder / "results.part").rename(folder / "results.json")
 
@@ -110,7 +110,7 @@ def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
     if found is None or found.origin is None:
         raise UnusableError(f"{sys.executable} has no torch; set SHARDCHECK_GPU_PYTHON")
     torch = pathlib.Path(found.origin).parent
-    results, stored = {}, {}
+    stored = {}
     with tempfile.TemporaryDirectory() as spare:
         environment = make_environment(parts, torch, spare)
         environment["SHARDCHECK_REQUIRE_GPU"] = "0" if rehearse else "1"
@@ -125,29 +125,40 @@ def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
             raise UnusableError(f"--only matches none of: {' '.join([*python, *cpp])}")
         needs = "gloo" if rehearse else "nccl,cuda"
         doctor = [environment["SHARDCHECK"], "doctor", "--python", sys.executable]
-        if run_suite("doctor", [*doctor, "--require", needs], environment, options.time) != PASSED:
+        if subprocess.run([*doctor, "--require", needs], env=environment, cwd=spare).returncode:
             print(f"gpu: nothing was checked, as this machine cannot give {needs}", file=sys.stderr)
             return 3
-        for name in names:
-            began = time.monotonic()
-            left = options.time - (began - start)
+        logs = options.out / "logs"
+        logs.mkdir(parents=True, exist_ok=True)
+
+        def attempt(name: str) -> str:
+            left, log = options.time - (time.monotonic() - start), logs / f"{name}.log"
+            log.write_text("")
             if left <= 0:
-                result = "not run: no time was left"
-            elif name in python:
-                result = run_suite(
-                    name,
-                    [*pytest, python[name], f"--exit-if-skipped={EXIT_SKIPPED}"],
-                    environment,
-                    left,
-                )
-            elif release_of(torch) == manifest["torch"]:
-                result = run_cpp_suite({**cpp[name], "seconds": left}, parts, environment, rehearse)
-            else:
-                result = f"not run: built for torch {manifest['torch']}, not {release_of(torch)}"
-            results[name] = result
-            stored[name] = {"result": result, "seconds": round(time.monotonic() - began, 1)}
-            store_results(stored, options.out)
-            print(f"==== {name}: {result} ({stored[name]['seconds']} s)")
+                return "not run: no time was left"
+            if name in python:
+                command = [*pytest, python[name], f"--exit-if-skipped={EXIT_SKIPPED}"]
+                return run_suite(command, environment, left, log)
+            if release_of(torch) != manifest["torch"]:
+                return f"not run: built for torch {manifest['torch']}, not {release_of(torch)}"
+            program, *arguments = cpp[name]["command"]
+            variables = {**environment, **choose_ranks(cpp[name], rehearse)}
+            return run_suite([str(parts / "bin" / program), *arguments], variables, left, log)
+
+        def timed(name: str) -> dict[str, Any]:
+            began = time.monotonic()
+            return {"result": attempt(name), "seconds": round(time.monotonic() - began, 1)}
+
+        with ThreadPoolExecutor(options.jobs) as pool:
+            started = {pool.submit(timed, name): name for name in names}
+            for suite in as_completed(started):
+                name = started[suite]
+                stored[name] = suite.result()
+                store_results(stored, options.out)
+                if stored[name]["result"] != PASSED:
+                    print((logs / f"{name}.log").read_text(errors="replace"))
+                print("==== {}: {result} ({seconds} s)".format(name, **stored[name]))
+    results = {name: stored[name]["result"] for name in names}
     print("\n==== a rehearsal: nothing ran on a GPU" if rehearse else "\n==== results")
     for name, result in results.items():
         print(f"{name:72}{result}")
@@ -172,11 +183,14 @@ def main() -> int:
         "--time", type=float, default=7200, metavar="SECONDS", help="for all suites"
     )
     parser.add_argument(
+        "--jobs", type=int, choices=range(1, 65), default=1, metavar="N", help="suites at once"
+    )
+    parser.add_argument(
         "--out",
         type=pathlib.Path,
         default=ROOT / ".shardcheck/gpu",
         metavar="DIR",
-        help="for results.json",
+        help="for results.json and logs",
     )
     arguments = parser.parse_args()
     parts = arguments.parts.resolve()
