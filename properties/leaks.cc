@@ -17,35 +17,41 @@ struct Watched {
   std::string what;
   Code code;
   Op observer;
+  // Its latest report, if it has one. No step has come since.
+  std::string seen = {};
 };
 
-void ExpectUnchanged(Plan& plan, const std::string& report, const Step& step,
-                     const std::string& what, Code code) {
+void ExpectUnchanged(Plan& plan, const std::string& before, const std::string& after,
+                     const Step& step, const std::string& what, Code code) {
   plan.checks.push_back({.form = Check::Form::kUnchanged,
-                         .actual = {report},
-                         .expected = {report + " before"},
+                         .actual = {after},
+                         .expected = {before},
                          .step = Label(step),
                          .what = what,
                          .code = code});
 }
 
-void AddWatched(Plan& plan, const Step& step, const std::vector<Watched>& watched) {
-  const auto observe = [&](const Watched& one, const char* suffix) {
-    std::string name = fmt::format("{} at {}{}", one.what, Label(step), suffix);
-    plan.ranks().push_back(one.observer == Op::kObserve ? ObserveStep(name, true)
-                                                        : ReportStep(one.observer, name));
-    return name;
+void AddWatched(Plan& plan, const Step& step, std::vector<Watched>& watched) {
+  const auto observe = [&](Watched& one, const char* moment) {
+    one.seen = fmt::format("{} {} {}", one.what, moment, Label(step));
+    plan.ranks().push_back(one.observer == Op::kObserve ? ObserveStep(one.seen, true)
+                                                        : ReportStep(one.observer, one.seen));
   };
-  for (const Watched& one : watched) observe(one, " before");
+  for (Watched& one : watched) {
+    if (one.seen.empty()) observe(one, "before");
+  }
   plan.ranks().push_back(step);
-  if (step.arguments.contains("watch"))
-    ExpectUnchanged(plan, step.arguments["watch"], step, "the caller's dict",
+  if (const std::string dict = step.arguments.value("watch", ""); !dict.empty())
+    ExpectUnchanged(plan, dict + " before", dict, step, "the caller's dict",
                     Code::kArgumentChanged);
-  for (const Watched& one : watched)
-    ExpectUnchanged(plan, observe(one, ""), step, one.what, one.code);
+  for (Watched& one : watched) {
+    const std::string before = one.seen;
+    observe(one, "after");
+    ExpectUnchanged(plan, before, one.seen, step, one.what, one.code);
+  }
 }
 
-void AddOptimizerCalls(const Setting& setting, Plan& plan, std::vector<Watched> watched) {
+void AddOptimizerCalls(const Setting& setting, Plan& plan, std::vector<Watched>& watched) {
   const std::string& route = setting.test_case.route;
   const std::string built_in = route == kOwn ? "sharded" : route;
   const bool own_save = setting.Uses("save_optimizer");
@@ -68,11 +74,16 @@ Plan PlanLeaks(const Setting& setting) {
   const Case& test_case = setting.test_case;
   Plan plan(setting, {}, FilledSteps(setting, kShardedReport, KeepObjectsSteps(setting)),
             setting.Source(setting.model.state));
-  const Watched settings = {"the process", Code::kSettingChanged, Op::kObserveSettings};
-  std::vector<Watched> watched = {settings,
+  Step load = LoadStep(test_case);
+  load.arguments["watch"] = "model dict";
+  // PyTorch's own load changes its dict, so most cases of most subjects come to this control.
+  const bool only_dict = setting.sought != nullptr &&
+                         setting.sought->code == Code::kArgumentChanged &&
+                         setting.sought->step == Label(load);
+  std::vector<Watched> watched = {{"the process", Code::kSettingChanged, Op::kObserveSettings},
                                   {"the model", Code::kModelChanged, Op::kObserve},
                                   {"the model's modes", Code::kModelChanged, Op::kObserveModes}};
-  const bool trains = kWithOptimizer.IsOn(test_case);
+  const bool trains = kWithOptimizer.IsOn(test_case) && !only_dict;
   if (trains) {
     Append(plan.ranks(), TrainedOptimizerSteps(setting));
     watched.push_back({"the optimizer", Code::kOptimizerChanged, Op::kObserveOptimizer});
@@ -81,11 +92,11 @@ Plan PlanLeaks(const Setting& setting) {
     const std::string& dtype = test_case.model.dtype;
     plan.ranks().push_back({Op::kPrepareUnsettle, {{"dtype", dtype.empty() ? "float32" : dtype}}});
   }
-  AddWatched(plan, SaveStep(PairedSaveRoute(setting), false), watched);
+  if (!only_dict) AddWatched(plan, SaveStep(PairedSaveRoute(setting), false), watched);
   if (trains) AddOptimizerCalls(setting, plan, watched);
-  Step load = LoadStep(test_case);
-  load.arguments["watch"] = "model dict";
-  AddWatched(plan, load, {settings});
+  // A load is meant to change the model.
+  watched.erase(watched.begin() + (only_dict ? 0 : 1), watched.end());
+  AddWatched(plan, load, watched);
   plan.ranks().push_back({Op::kPrepareSettle});
   // PyTorch's own loads change their dict. That must not hide what else a subject's does.
   const auto dicts = std::stable_partition(

@@ -114,7 +114,7 @@ Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attemp
   if (call != nullptr) seen = call->route;
 
   Case control = ControlOf(test_case, seen, of_optimizer);
-  TrialOptions options = {.control = true};
+  TrialOptions options = {.control = true, .sought = &finding};
   if (call != nullptr && LoadedSource(attempt)) {
     options.call = call;
     kStridedValues.Choose(control, call->PassedStrided() ? "strided" : "contiguous");

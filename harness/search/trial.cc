@@ -380,6 +380,7 @@ Attempt Trial::RunOnce(const Case& test_case, const TrialOptions& options, bool 
                                 !kWithOptimizer.IsOn(test_case) && !setting.model.HasSubclass() &&
                                 !setting.model.IsLarge();
   setting.call = options.call;
+  setting.sought = options.sought;
   attempt.model = std::get<InventoryPointer>(model);
   Perform(setting, options, traces, attempt);
   const auto follow_up = FindProperty(test_case.property).follow_up;

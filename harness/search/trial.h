@@ -33,6 +33,8 @@ struct TrialOptions {
   const HookTrace* call = nullptr;
   // Has the property of a mapping or a trainer look for the cause of its finding.
   bool explains = false;
+  // For a control: the finding that it may show too.
+  const Finding* sought = nullptr;
 };
 
 // Runs cases of one subject, on one device and on ranks, and judges them.

@@ -27,6 +27,8 @@ struct Setting {
   bool wide = false;
   // For a control: the call that the subject's own load made.
   const HookTrace* call = nullptr;
+  // For a control: the finding that it may show too. Steps that cannot bear on it may be left out.
+  const Finding* sought = nullptr;
 
   // Whether the subject's own `hook` is used. A control has none of its code.
   bool Uses(std::string_view hook) const { return !control && subject.Has(hook); }
