@@ -4,7 +4,7 @@ COMPARING = """
     import itertools
     from torch.distributed.tensor._sharding_prop import ShardingPropagator
     from shardcheck._rank.elementwise import remembering
-    from shardcheck.compat import Shard
+    from shardcheck.compat import Replicate, Shard
     from shardcheck.meshes import on_mesh
 
     OPERATORS = [
@@ -29,6 +29,12 @@ COMPARING = """
         for shape, dtype in itertools.product(shapes, (torch.bfloat16, torch.int32)):
             for operator in OPERATORS:
                 operator(on_mesh(torch.ones(shape, dtype=dtype), ctx.mesh, [Shard(0)]))
+        for shape in [(2, 1, 1, 1), (2, 3, 2, 2), (1,), (3,), (1, 1, 2), ()]:
+            whole = on_mesh(torch.ones(shape), ctx.mesh, [Replicate()])
+            for operator in OPERATORS[:3]:
+                operator(whole)
+            if whole.dim() == 4:
+                whole.clone(memory_format=torch.channels_last)
         pathlib.Path("spared").write_text(str(len(answered) - len(asked)))
         return model.state_dict()
 

@@ -17,6 +17,8 @@ import torch
 # These lack the tag `pointwise`.
 _ALIKE = ("detach", "copy_", "_to_copy", "zero_", "empty_like", "zeros_like", "full_like")
 _SETTINGS = (torch.dtype, torch.device, torch.layout, torch.memory_format, str, bool, type(None))
+# Whether these give row-major strides depends on the sizes.
+_CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 
 
 @functools.lru_cache(None)
@@ -44,15 +46,14 @@ def kind_of_call(schema: Any) -> tuple[Hashable, Any] | None:
         meta = getattr(value, "tensor_meta", None)
         if meta is not None and is_row_major(meta):
             metas.add(meta)
-        elif not isinstance(value, (int, float, *_SETTINGS)):
+        elif not isinstance(value, (int, float, *_SETTINGS)) or value in _CHANNELS_LAST:
             return None
         kinds.append((name, value if isinstance(value, _SETTINGS) else type(value)))
     if len(metas) != 1:
         return None
     (meta,) = metas
-    # As for torch's own dynamic shapes, sizes above one are all alike.
-    ones = tuple(size == 1 for size in meta.shape)
-    return (schema.op, meta.dtype, torch.get_default_dtype(), ones, *kinds), meta
+    # A scalar is promoted by rules of its own.
+    return (schema.op, meta.dtype, torch.get_default_dtype(), not meta.shape, *kinds), meta
 
 
 def remembering(infer: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
