@@ -1,6 +1,7 @@
 #include "harness/ranks/local/fork_server.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -63,6 +64,9 @@ void SetRankEnvironment(int hash_seed, const std::string& interface) {
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(kept, kServerDescriptor);
   SetRankEnvironment(options.hash_seed, options.interface);
+  // Gloo's thread would otherwise take the core from the one that woke it, and spin on its lock.
+  const sched_param no_priority = {};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
   const std::string package = options.scratch / "embedded";
   const char* python = options.python.c_str();
   if (IsCompiled(options.file)) {
