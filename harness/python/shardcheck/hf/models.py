@@ -39,7 +39,7 @@ AUTO_CLASSES = (
 )
 
 
-def import_transformers(name: str, trust_remote_code: bool) -> Any:
+def import_transformers(target: str, trust_remote_code: bool) -> Any:
     if not trust_remote_code:
         # Some layers would fetch compiled kernels from the hub.
         os.environ["USE_HUB_KERNELS"] = "0"
@@ -47,7 +47,7 @@ def import_transformers(name: str, trust_remote_code: bool) -> Any:
         return importlib.import_module("transformers")
     except ImportError as error:
         raise TargetUnavailable(
-            f"hf:{name} needs transformers, which {sys.executable} cannot import ({error}); "
+            f"{target} needs transformers, which {sys.executable} cannot import ({error}); "
             "install it there with pip install 'shardcheck[hf]', or give --python an "
             "interpreter that has it"
         ) from None
@@ -61,45 +61,45 @@ def error_kinds(error: BaseException | None) -> set[str]:
     return own | error_kinds(error.__cause__ or error.__context__)
 
 
-def explain_unread(transformers: Any, name: str, error: Exception) -> Exception:
-    kinds = error_kinds(error)
+def explain_unread(transformers: Any, prefix: str, name: str, error: Exception) -> Exception:
+    kinds, target = error_kinds(error), prefix + name
     if "trust_remote_code" in str(error):
         return BadTarget(
-            f"hf:{name} is defined by code of its own, which was not run; read that code, and "
+            f"{target} is defined by code of its own, which was not run; read that code, and "
             "give --trust-remote-code if you trust it"
         )
     if "ImportError" in kinds:
-        return TargetUnavailable(f"hf:{name} needs a package; install it: {error_line(error)}")
+        return TargetUnavailable(f"{target} needs a package; install it: {error_line(error)}")
     if "does not recognize this architecture" in str(error):
         return TargetUnavailable(
-            f"hf:{name} is of a model type that transformers {transformers.__version__} does "
+            f"{target} is of a model type that transformers {transformers.__version__} does "
             "not have; upgrade transformers"
         )
     if name in transformers.CONFIG_MAPPING:
         return BadTarget(
-            f"hf:{name} has no default configuration ({error_line(error)}); give the name of a "
+            f"{target} has no default configuration ({error_line(error)}); give the name of a "
             "model of that type, or its folder"
         )
     if "GatedRepoError" in kinds:
         return TargetUnavailable(
-            f"hf:{name} is gated; ask for access and log in with `hf auth login`, or give a "
+            f"{target} is gated; ask for access and log in with `hf auth login`, or give a "
             "folder with its config.json"
         )
     near = difflib.get_close_matches(name, list(transformers.CONFIG_MAPPING.keys()), 1)
-    hint = f"; did you mean hf:{near[0]}?" if near else ""
+    hint = f"; did you mean {prefix}{near[0]}?" if near else ""
     if kinds & {"RepositoryNotFoundError", "HFValidationError"} and not os.path.exists(name):
         return BadTarget(
-            f"hf:{name} is not a folder, a model type, or a model that the hub shows you; check "
+            f"{target} is not a folder, a model type, or a model that the hub shows you; check "
             f"the name, or log in with `hf auth login` if it is private{hint}"
         )
     if kinds & {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "HfHubHTTPError"}:
         return TargetUnavailable(
-            f"hf:{name} is not a folder or a model type, is not cached, and the hub could not be "
+            f"{target} is not a folder or a model type, is not cached, and the hub could not be "
             "reached or did not serve it; check the name and the network, or give a folder with "
-            f"its config.json or a type such as hf:llama{hint}"
+            f"its config.json or a type such as {prefix}llama{hint}"
         )
     return BadTarget(
-        f"hf:{name} has no config.json that transformers can use ({error_line(error)}); give a "
+        f"{target} has no config.json that transformers can use ({error_line(error)}); give a "
         "model that was saved with save_pretrained"
     )
 
@@ -177,7 +177,7 @@ def classes_taking(transformers: Any, config: Any) -> Iterator[Any]:
                 yield found
 
 
-def first_that_builds(name: str, config: Any, classes: Iterable[Any]) -> Architecture:
+def first_that_builds(target: str, config: Any, classes: Iterable[Any]) -> Architecture:
     errors = []
     for model_class in classes:
         try:
@@ -190,18 +190,23 @@ def first_that_builds(name: str, config: Any, classes: Iterable[Any]) -> Archite
             errors.append(error_line(error))
     if not errors:
         raise BadTarget(
-            f"hf:{name} is a configuration with no model of its own; give the model that it is a "
+            f"{target} is a configuration with no model of its own; give the model that it is a "
             "part of"
         )
     raise BadTarget(
-        f"hf:{name} does not build from its configuration ({errors[0]}); give the name of a "
+        f"{target} does not build from its configuration ({errors[0]}); give the name of a "
         "released model, or its folder"
     )
 
 
-def read_architecture(name: str, trust_remote_code: bool = False) -> Architecture:
-    """`name` is a folder's absolute path, a model type or a name on the hub. Reads no weights."""
-    transformers = import_transformers(name, trust_remote_code)
+def read_architecture(
+    name: str, trust_remote_code: bool = False, prefix: str = "hf:"
+) -> Architecture:
+    """`name` is a folder's absolute path, a model type or a name on the hub. Reads no weights.
+
+    Errors put `prefix` before it.
+    """
+    transformers = import_transformers(prefix + name, trust_remote_code)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -214,15 +219,15 @@ def read_architecture(name: str, trust_remote_code: bool = False) -> Architectur
         declared = declared_class(transformers, name, config, trust_remote_code)
         classes = [declared] if declared else list(classes_taking(transformers, config))
         try:
-            return first_that_builds(name, config, classes)
+            return first_that_builds(prefix + name, config, classes)
         except BadTarget:
             values = config.to_dict()
             if name in transformers.CONFIG_MAPPING:
                 with contextlib.suppress(Exception):
                     filled = type(config).from_dict(edited_config(values, [guessed_blanks(values)]))
-                    return first_that_builds(name, filled, classes)
+                    return first_that_builds(prefix + name, filled, classes)
             raise
     except BadTarget:
         raise
     except Exception as error:
-        raise explain_unread(transformers, name, error) from None
+        raise explain_unread(transformers, prefix, name, error) from None

@@ -66,7 +66,7 @@ def whole_inputs(architecture: Architecture) -> Any:
 def hf_pretrained_subjects(
     name: str, title: str, trust_remote_code: bool = False
 ) -> dict[str, Subject]:
-    if name in import_transformers(name, trust_remote_code).CONFIG_MAPPING:
+    if name in import_transformers(f"hf:{name}", trust_remote_code).CONFIG_MAPPING:
         raise BadTarget(
             f"hf:{name} is a model type, which has no weights; give --pretrained a model's full "
             "name, as in hf:openai-community/gpt2, or its folder"

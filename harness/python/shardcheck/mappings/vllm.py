@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ..api import Choice, Context, Ints, Subject, choice, mapping, tolerance
-from ..errors import BadTarget, TargetUnavailable, is_deliberate
+from ..errors import TargetUnavailable, is_deliberate
 from ..hf.models import read_architecture
 from ..hf.published import as_published
 from ..hf.shrink import Fitness, Shrinker, count_elements, error_line
@@ -36,17 +36,6 @@ PROMPT = (5, 17, 40, 9, 33, 50, 21)
 LOGITS_TOLERANCE = tolerance("logits", rtol=1e-3, atol=1e-3)
 
 
-@contextlib.contextmanager
-def worded_for_vllm() -> Iterator[None]:
-    """Errors of reading a model name the target hf:NAME."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    except (BadTarget, TargetUnavailable) as error:
-        raise type(error)(str(error).replace("hf:", "vllm:")) from None
-
-
 class VllmModel:
     """One architecture, cut small: as transformers builds it, and as vLLM does.
 
@@ -60,8 +49,10 @@ class VllmModel:
         self.overrides = dict(config or {})
         self.trust_remote_code = trust_remote_code
         require_vllm()
-        with worded_for_vllm():
-            self.architecture = architecture = read_architecture(self.name, trust_remote_code)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            architecture = read_architecture(self.name, trust_remote_code, "vllm:")
+            self.architecture = architecture
             shrinker = Shrinker(architecture.build, architecture.values, architecture.whole)
             shrunk = shrinker.shrink(Proportions())
             if shrunk.fitness < Fitness.COMPLETE:
