@@ -18,8 +18,7 @@ int64_t TileElements(const Piece& piece, const Item& actual, const Item& expecte
   int64_t bytes = kTileBytesMin;
   for (const Item* item : {&actual, &expected})
     bytes = std::max(bytes, item->values().BlockElements() * item->values().width());
-  if (piece.slicing[0].is_rows() != piece.slicing[1].is_rows())
-    bytes = std::max(bytes, kBudgetBytes / std::max(2, WorkerCount()));
+  if (piece.is_transposed()) bytes = std::max(bytes, kBudgetBytes / std::max(2, WorkerCount()));
   return bytes / std::max(actual.values().width(), expected.values().width());
 }
 

@@ -83,6 +83,7 @@ struct Piece {
   static Piece Flat(std::array<int, 2> tensors, std::array<int64_t, 2> sizes, Runs places);
 
   int64_t size() const { return CountOf(lines) * CountOf(places); }
+  bool is_transposed() const { return slicing[0].is_rows() != slicing[1].is_rows(); }
   // The lowest row-major position that it has on one side.
   int64_t First(int side) const;
 

@@ -261,9 +261,6 @@ class RegularityJudge {
 
   // The matrices of a stack are all transposed, or none is.
   void FindPartlyTransposed() {
-    const auto is_turned = [](const Piece* piece) {
-      return piece->slicing[kActual].is_rows() != piece->slicing[kExpected].is_rows();
-    };
     Pieces matrices = pieces_;
     std::erase_if(matrices, [&](const Piece* piece) {
       const Shape dims = board_.ItemOf(*piece, kExpected).Dims();
@@ -274,8 +271,8 @@ class RegularityJudge {
       std::array<Pieces, 2> ways;
       std::array<int64_t, 2> sizes = {};
       for (const Piece* piece : stack) {
-        ways[is_turned(piece) ? 1 : 0].push_back(piece);
-        sizes[is_turned(piece) ? 1 : 0] += piece->size();
+        ways[piece->is_transposed() ? 1 : 0].push_back(piece);
+        sizes[piece->is_transposed() ? 1 : 0] += piece->size();
       }
       // A tensor may hold a stack in both ways.
       if (sizes[0] + sizes[1] > board_.ItemOf(*stack[0], kExpected).size()) continue;
