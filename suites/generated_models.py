@@ -166,10 +166,6 @@ def run_forward(model: nn.Module, ctx: sc.Context, width: int, **_: Any) -> Any:
     return model(torch.linspace(-1, 1, 2 * width, device=ctx.device).view(2, width))
 
 
-# The first call imports the compiler, which takes seconds. Ranks are forked with that done.
-torch.compile(nn.Identity(), backend="eager")
-
-
 @sc.subject(
     params={
         "rows": sc.ints(1, 9),

@@ -58,7 +58,10 @@ void HuntPyTorch(const Request& request, Terminal& terminal, Job& job) {
   const fs::path file = fs::path(request.out) / fs::path(kGeneratedModels).filename();
   WriteFile(file, EmbeddedFiles().at(kGeneratedModels));
   std::list<Lane> lanes;
-  const auto open_lane = [&] { lanes.push_back({session.Open({file, {}})}); };
+  const auto open_lane = [&] {
+    lanes.push_back({session.Open({file, {}})});
+    lanes.back().open.pool->ExpectCompiler();
+  };
   open_lane();
   std::erase_if(properties, [&](const Property* property) {
     return !property->AppliesTo(lanes.front().open.subjects.front());

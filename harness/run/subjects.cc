@@ -157,12 +157,14 @@ Seconds RunTarget(Session& session, const Target& target,
   const Clock::time_point start = Clock::now();
   const bool asked = !session.request().properties.empty();
   int jobs_left = 0;
+  bool may_compile = false;
   for (const Subject& subject : open.subjects) {
     for (const Property* property : properties) {
       jobs_left += property->AppliesTo(subject) ? 1 : 0;
-      if (MayCompile(session, subject, *property)) open.pool->ExpectCompiler();
+      may_compile |= MayCompile(session, subject, *property);
     }
   }
+  if (may_compile) open.pool->ExpectCompiler();
   for (const Property* property : jobs_left == 0 ? properties : std::vector<const Property*>()) {
     session.terminal().Print(
         RenderLines({{"not run", fmt::format("{} needs {}, and {} gave none", property->name,
