@@ -86,3 +86,18 @@ FAULTS = [
     ("mapped_output_faults", "halves_swapped", "values", [0], 1, decoder(), "swap 'layers.*.gate'"),
     ("mapped_output_faults", "other_head", "values", [0, 1, 2, 3], 4, decoder(kv=2), "*.k', 'lay"),
 ]
+
+# The twin of each of these is declared just as another fault's is.
+SHARED_TWINS = {
+    *("empty_shard_raises", "race", "strides_ignored", "second_load_skipped", "skipped_collective"),
+    *("last_rows", "replica_forgotten", "through_half", "stale_sync"),
+    *("key_order", "odd_layer", "uneven_copies", "experts_skipped", "renamed_back"),
+    *("other_converter", "trainer_spoiled"),
+    *("qkv_joined", "no_rotary", "halves_swapped", "other_head"),
+}
+TWINS = [(fault[0], fault[1] + "_twin") for fault in FAULTS if fault[1] not in SHARED_TWINS]
+
+
+def cases_to_find(file):
+    """How many of the first draws are enough to show each of a file's faults."""
+    return {"sync_faults": 4, "mapped_output_faults": 8, "optimizer_faults": 8}.get(file, 12)

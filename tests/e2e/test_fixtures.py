@@ -9,11 +9,9 @@ import re
 
 import pytest
 from driving import FIXTURES, REPRO_LINES_MAX
-from faults import FAULTS, property_of
+from faults import FAULTS, TWINS, cases_to_find, property_of
 
-TWIN_CASES = int(os.environ.get("SHARDCHECK_TWIN_CASES", "25"))
-# Every case that is drawn here is also among the first hundred.
-FAULTY_CASES = 25
+TWIN_CASES = int(os.environ.get("SHARDCHECK_TWIN_CASES", "0"))
 
 
 @pytest.fixture(scope="module")
@@ -21,16 +19,18 @@ def results(module_driver):
     """Runs a file's faulty subjects or its twins once; both together if their budgets agree."""
 
     @functools.lru_cache(None)
-    def run(file, suffixes, cases):
-        names = [fault[1] + suffix for fault in FAULTS if fault[0] == file for suffix in suffixes]
-        targets = [f"{FIXTURES / file}.py::{name}" for name in names]
+    def run(file, subjects, cases):
+        targets = [f"{FIXTURES / file}.py::{name}" for of, name, *_ in subjects if of == file]
         options = ["--property", property_of(file), "--cases", cases]
         return module_driver.run("run", *targets, *options)
 
-    def result_of(file, suffix):
-        if TWIN_CASES == FAULTY_CASES:
-            return run(file, ("", "_twin"), FAULTY_CASES)
-        return run(file, (suffix,), TWIN_CASES if suffix else FAULTY_CASES)
+    def result_of(file, twins=False):
+        faults = tuple(fault[:2] for fault in FAULTS)
+        if not TWIN_CASES:
+            return run(file, (*faults, *TWINS), cases_to_find(file))
+        return (
+            run(file, tuple(TWINS), TWIN_CASES) if twins else run(file, faults, cases_to_find(file))
+        )
 
     return result_of
 
@@ -38,7 +38,7 @@ def results(module_driver):
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[1])
 def test_fault_is_caught_and_shrunk(results, fault):
     file, subject, kind, ranks, world, params, words = fault
-    result = results(file, "")
+    result = results(file)
     finding = result.finding(subject)
     assert (result.code, result.report["verdict"]) == (1, "disagree")
     assert (finding["kind"], finding["ranks"]) == (kind, ranks), result
@@ -48,12 +48,12 @@ def test_fault_is_caught_and_shrunk(results, fault):
     assert finding["fault"] != "pytorch"
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[1])
-def test_twin_passes(results, fault):
-    result, twin = results(fault[0], "_twin"), fault[1] + "_twin"
+@pytest.mark.parametrize(("file", "twin"), TWINS)
+def test_twin_passes(results, file, twin):
+    result = results(file, twins=True)
     (check,) = result.checks(twin)
     assert result.findings(twin) == result.findings(twin, "known") == [], result
-    assert check["cases"]["compared"] == TWIN_CASES, result
+    assert check["cases"]["compared"] == (TWIN_CASES or cases_to_find(file)), result
     assert check["broken"] == check["inconclusive"] == []
     # DDP replicates, and so splits nothing.
     assert check["cases"]["split"] > 0 or twin == "stripped_too_much_twin"
@@ -71,7 +71,7 @@ def test_every_fixture_is_listed():
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[1])
 def test_repro_fails_until_the_fault_is_fixed(results, module_driver, fault):
     file, subject = fault[:2]
-    finding = results(file, "").finding(subject)
+    finding = results(file).finding(subject)
     assert module_driver.script(finding).count("\n") <= REPRO_LINES_MAX
     faulty = module_driver.repro(finding)
     assert faulty.returncode == 1, faulty.stdout + faulty.stderr

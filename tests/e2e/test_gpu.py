@@ -5,9 +5,12 @@ on the CPU, with gloo in NCCL's place.
 """
 
 import os
+import subprocess
+import sys
 
 import pytest
-from driving import FIXTURES, ROOT
+from driving import FIXTURES, ROOT, SHARDCHECK
+from faults import FAULTS, TWINS, cases_to_find, property_of
 
 STACKS = ROOT / "suites/wrapper_stacks.py"
 SUBJECTS = FIXTURES / "gpu_subjects.py"
@@ -87,6 +90,86 @@ def test_nccl_with_too_few_gpus_is_no_pass(driver, gpus):
     assert driver.run("run", f"{SUBJECTS}::correct", *options).code == 3
 
 
+def test_a_refusal_keeps_its_ranks(driver, gpus):
+    text = """
+    def build():
+        pathlib.Path(f"{os.getpid()}.pid").touch()
+        return nn.Linear(2, 4)
+
+    linear = sc.subject(build)
+    """
+    options = ("--property", "refusal", "--cases", 20, "--world", 1, *NCCL)
+    assert driver.run("run", driver.write("pids.py", text), *options).code == 0
+    assert len(list(driver.folder.glob("*.pid"))) < 10
+
+
+def test_idle_ranks_keep_no_memory(driver, gpus):
+    text = """
+    def build(**sizes):
+        assert torch.cuda.memory_reserved() < 2**28
+        return table(**sizes)
+
+    def load(model, state, ctx):
+        torch.empty(2**29, dtype=torch.uint8, device=ctx.device)
+        load_by_copy(model, state, ctx)
+
+    wasteful = sc.subject(build, params=SIZES, load=load, init="eager")
+    """
+    options = ("--property", "load", "--cases", 6, "--no-shrink", *SHARED_GPU)
+    assert driver.run("run", driver.write("wasteful.py", text), *options).code == 0
+
+
+def test_cpu_ranks_leave_the_gpu_alone_though_the_file_looks_for_one(driver, gpus):
+    text = """
+    assert torch.cuda.is_available() or os.environ["CUDA_VISIBLE_DEVICES"] == ""
+
+    def load(model, state, ctx):
+        load_by_copy(model, state, ctx)
+        assert torch.cuda.is_initialized() == (ctx.device.type == "cuda")
+
+    looking = sc.subject(table, params=SIZES, load=load)
+    """
+    run = ("run", driver.write("looking.py", text), "--property", "reshard,leaks", "--cases", 6)
+    assert driver.run(*run, "--ranks", "gloo", "--device", "cpu", "--world", 2).code == 0
+    assert driver.run(*run, "--world", 1, *NCCL).code == 0
+
+
+def test_on_ranks_runs_under_pytest(driver, gpus):
+    text = f"""
+    @sc.on_ranks({gpus}, ranks="{NCCL[1]}", device="{DEVICE}")
+    def test_sum(ctx):
+        total = torch.ones(1, device=ctx.device)
+        dist.all_reduce(total)
+        assert total == ctx.world and total.device.type == "{DEVICE}"
+    """
+    command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin"]
+    environment = {**driver.environment, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["PYTHONPATH"] = f"{ROOT}/harness/python:{os.environ.get('PYTHONPATH', '')}"
+    environment["PATH"] += os.pathsep + os.path.dirname(SHARDCHECK)
+    file = driver.write("test_sum.py", text)
+    subprocess.run([*command, file], cwd=driver.folder, env=environment, check=True)
+
+
+def test_a_gather_is_over_a_memory_budget(driver, gpus):
+    target = f"{FIXTURES}/memory_budgets.py::gathers_to_*"
+    result = driver.run("run", target, "--cases", 4, "--no-shrink", *SHARED_GPU)
+    found = {(finding["subject"], finding["kind"]) for finding in result.report["findings"]}
+    assert found == {("gathers_to_load", "memory"), ("gathers_to_save", "memory")}, result
+
+
+@pytest.mark.parametrize("file", dict.fromkeys(fault[0] for fault in FAULTS))
+def test_every_fixture_fails_and_its_twin_passes(driver, gpus, file):
+    faults = {fault[1] for fault in FAULTS if fault[0] == file}
+    twins = [twin for of, twin in TWINS if of == file]
+    targets = [f"{FIXTURES / file}.py::{name}" for name in (*sorted(faults), *twins)]
+    options = ("--property", property_of(file), "--cases", cases_to_find(file), "--no-shrink")
+    result = driver.run("run", *targets, *options, "--ranks", "gloo", "--device", DEVICE)
+    assert {finding["subject"] for finding in result.report["findings"]} == faults, result
+    for twin in twins:
+        assert result.checks(twin)[0]["cases"]["compared"] == cases_to_find(file), result
+
+
 if REHEARSAL:
-    # Gloo cannot stand in for NCCL there.
+    # The CPU and gloo cannot stand in there.
     del test_nccl_with_too_few_gpus_is_no_pass
+    del test_cpu_ranks_leave_the_gpu_alone_though_the_file_looks_for_one

@@ -120,3 +120,49 @@ def test_ranks_on_a_gpu_get_gloo_for_the_host_and_round_as_a_cpu_does(driver):
         "assert nccl.get_device_backend_map() == {'cpu': 'gloo', 'cuda': 'nccl'}",
     ]
     assert run(driver, lines).code == 0
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_idle_ranks_end_once_a_gpu_is_full(driver, full):
+    text = f"""
+    from shardcheck._rank.wire import Wire
+    send = Wire.send
+    Wire.send = lambda wire, told, *rest: send(wire, {{**told, "gpu_is_full": {full}}}, *rest)
+
+    def build():
+        if not dist.is_initialized():
+            pathlib.Path(f"{{os.getpid()}}.pid").touch()
+        return nn.Linear(2, 4)
+
+    linear = sc.subject(build)
+    """
+    options = ("--property", "load", "--world", 2, "--cases", 4)
+    assert driver.run("run", driver.write("full.py", text), *options).code == 0
+    single_devices = len(list(driver.folder.glob("*.pid")))
+    assert single_devices >= 4 if full else single_devices == 1
+
+
+def test_every_free_block_of_a_gpus_cache_is_overwritten_before_it_is_released(driver):
+    allocator = """
+    from unittest import mock
+    from shardcheck._rank import gpus
+
+    def block(size, state="inactive"):
+        return {"size": size, "state": state}
+
+    def releasing(free_bytes):
+        cuda, fill = mock.Mock(), mock.Mock()
+        cuda.attach_mock(fill, "fill")
+        cuda.mem_get_info.return_value = (free_bytes, 100)
+        cuda.memory_snapshot.return_value = [
+            {"device": 1, "blocks": [block(512), block(1024, "active_allocated"), block(4096)]},
+            {"device": 0, "blocks": [block(2048)]},
+        ]
+        with mock.patch.object(torch, "cuda", cuda), mock.patch.object(torch, "full", fill):
+            is_full = gpus.release_memory(torch.device("cuda", 1))
+        order = [name for name, _, _ in cuda.mock_calls if name in ("fill", "empty_cache")]
+        assert order == ["fill", "fill", "empty_cache"]
+        assert [call.args[0] for call in fill.call_args_list] == [(4096,), (512,)]
+        return is_full
+    """
+    assert run(driver, ["assert releasing(10) and not releasing(90)"], allocator).code == 0
