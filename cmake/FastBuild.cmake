@@ -2,6 +2,11 @@
 # the libraries' headers are precompiled, and code that no tensor's bytes pass through gets -O1.
 option(SHARDCHECK_FAST_BUILD "Precompile headers, and optimise fully only where it matters" OFF)
 
+# GCC collects its garbage from 128 MiB on, which takes a tenth of its time on units as large as ours.
+if(SHARDCHECK_FAST_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(--param=ggc-min-heapsize=1048576)
+endif()
+
 # shardcheck_build_profile(NAME HEADERS HEADER... [LINK LIBRARY...] [OPTIONS OPTION...])
 #
 # A profile is a set of options, and the headers that were precompiled with them and with the

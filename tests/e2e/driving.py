@@ -34,7 +34,7 @@ from parts import *
 
 # Runs a repro script with ranks that are forked, so that they need not import torch again.
 FORKING_PROGRAM = """\
-import importlib.util, multiprocessing, runpy, sys
+import importlib.util, multiprocessing, os, runpy, sys
 sys.path[:] = [entry for entry in sys.path if entry and not entry.endswith("harness/python")]
 sys.meta_path[:] = [finder for finder in sys.meta_path if "shardcheck" not in repr(finder)]
 assert not importlib.util.find_spec("shardcheck")
@@ -42,7 +42,12 @@ forking = multiprocessing.get_context("fork")
 multiprocessing.get_context = lambda _: forking
 del sys.argv[0]
 sys.path.insert(0, sys.argv[0].rpartition("/")[0])
-runpy.run_path(sys.argv[0], run_name="__main__")
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+except SystemExit as ending:
+    # Taking torch apart costs more than most scripts do.
+    sys.stdout.flush()
+    os._exit(ending.code or 0)
 """
 REPRO_LINES_MAX = 120
 

@@ -27,6 +27,7 @@ DESCRIPTORS = (0, 1, 2, 3)
 # These are read when a process starts or imports torch. Each set of values has its own resident.
 EARLY_VARIABLES = ("PYTHONHASHSEED", "MALLOC_", "OMP_", "MKL_", "OPENBLAS_", "TORCH", "PYTORCH")
 REQUEST_BYTES_MAX = 1 << 20
+HUGE_PAGE, MADV_COLLAPSE = 2 << 20, 25
 # The program runs from here, so that no frame of this file is in a rank's stack.
 RESIDENT_PROGRAM = "import sys; sys.path[0] = sys.argv.pop(); exec(__import__('resident').serve())"
 
@@ -83,6 +84,20 @@ def stand_in(folder, owner, modules, python, *arguments):
     sys.exit(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status))
 
 
+def use_huge_pages():
+    """Most of a fork's cost is an entry for each page. Linux before 6.1 refuses."""
+    import ctypes
+
+    advise = ctypes.CDLL(None).madvise
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [line.split() for line in maps]
+    for span, mode, _, _, _, *name in regions:
+        if mode == b"rw-p" and name in ([], [b"[heap]"]):
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            for page in range(start + -start % HUGE_PAGE, end - HUGE_PAGE + 1, HUGE_PAGE):
+                advise(ctypes.c_void_p(page), ctypes.c_size_t(HUGE_PAGE), MADV_COLLAPSE)
+
+
 def serve():
     """Serves until the owner ends. Returns only in a child, with the program that it must run."""
     owner, modules = os.pidfd_open(int(sys.argv[1])), sys.argv[2].split()
@@ -93,6 +108,7 @@ def serve():
         importlib.import_module(module)
     set_by_imports = dict(os.environ.items() - before.items())
     gc.freeze()
+    use_huge_pages()
     while owner not in select.select([owner, listener], [], [])[0]:
         connection, _ = listener.accept()
         if os.fork() == 0:

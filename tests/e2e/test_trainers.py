@@ -38,6 +38,8 @@ PREEMPTION_FAULTS = {
     "swallows_errors": ("raised", "full_disk"),
     "trips_over_leftovers": ("raised", None),
 }
+# With these, the first case has that interruption.
+SEEDS = {"commits_anyway": 1, "swallows_errors": 2}
 QUICK = {"shuffler", "masters", "second_resume", "save_draws", "off_by_one", "no_snapshot"}
 QUICK |= {"no_barrier", "each_rank_renames", "commits_anyway", "swallows_errors"}
 
@@ -65,7 +67,8 @@ def test_a_faulty_resume_is_found_and_its_state_is_named(driver, name):
 @pytest.mark.parametrize("name", chosen(PREEMPTION_FAULTS))
 def test_a_faulty_save_is_found_with_its_operation_and_folder(driver, name):
     code, needs = PREEMPTION_FAULTS[name]
-    effort = ("--cases", 12) if THOROUGH else ("--cases", 3 if needs else 1, "--no-shrink")
+    quick = ("--cases", 1, "--seed", SEEDS.get(name, 0), "--no-shrink")
+    effort = ("--cases", 12) if THOROUGH else quick
     result = driver.run(
         "run", f"{FAULTS}::{name}", "--property", "preemption", "--world", 2, *effort
     )
