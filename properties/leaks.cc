@@ -41,9 +41,13 @@ void AddWatched(Plan& plan, const Step& step, std::vector<Watched>& watched) {
     if (one.seen.empty()) observe(one, "before");
   }
   plan.ranks().push_back(step);
-  if (const std::string dict = step.arguments.value("watch", ""); !dict.empty())
-    ExpectUnchanged(plan, dict + " before", dict, step, "the caller's dict",
-                    Code::kArgumentChanged);
+  if (const std::string dict = step.arguments.value("watch", ""); !dict.empty()) {
+    for (const bool as_given : {true, false}) {
+      ExpectUnchanged(plan, dict + " before", as_given ? dict + " as given" : dict, step,
+                      "the caller's dict", Code::kArgumentChanged);
+      plan.checks.back().as_given = as_given;
+    }
+  }
   for (Watched& one : watched) {
     const std::string before = one.seen;
     observe(one, "after");
@@ -98,11 +102,13 @@ Plan PlanLeaks(const Setting& setting) {
   watched.erase(watched.begin() + (only_dict ? 0 : 1), watched.end());
   AddWatched(plan, load, watched);
   plan.ranks().push_back({Op::kPrepareSettle});
-  // PyTorch's own loads change their dict. That must not hide what else a subject's does.
-  const auto dicts = std::stable_partition(
-      plan.checks.begin(), plan.checks.end(),
-      [](const Check& check) { return check.code != Code::kArgumentChanged; });
-  std::reverse(dicts, plan.checks.end());
+  // PyTorch's own loads replace a dict's entries, and that must not hide what a subject's does. So
+  // entries come last, and of those an own optimizer load's first: half the cases have none.
+  const bool own_optimizer_load = setting.subject.Has("load_optimizer");
+  std::ranges::stable_sort(plan.checks, {}, [&](const Check& check) {
+    if (check.code != Code::kArgumentChanged) return 0;
+    return check.as_given ? 1 : (check.step == Label(load)) == own_optimizer_load ? 3 : 2;
+  });
   return plan;
 }
 

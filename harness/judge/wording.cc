@@ -124,8 +124,10 @@ Line DescribeKey(const Finding& finding, const Detail& detail) {
     return {wrong->actual.key, Who({wrong->rank}) + " " + DescribeWrongHolding(*wrong)};
   if (const auto* bad = std::get_if<BadShards>(&detail)) return {bad->key, bad->problem};
   if (const auto* change = std::get_if<Changed>(&detail)) {
-    return {change->key, fmt::format("in {} on {}, {}", finding.what, Who({change->rank}),
-                                     DescribeChange(*change))};
+    return {
+        change->key,
+        fmt::format("in {} on {}, {}{}", finding.what, Who({change->rank}), DescribeChange(*change),
+                    finding.kind() == Kind::kLeak ? ", after " + finding.step : "")};
   }
   const auto& values = std::get<WrongValues>(detail);
   return {values.key,

@@ -38,7 +38,8 @@ bool Reports(const Step& step, const std::string& name) {
   if (step.op == Op::kNameOptimizer)
     return name == kOptimizerStateKeys || name == kOptimizerGroupKeys;
   const std::string watched = step.arguments.value("watch", "");
-  return name == step.arguments.value("name", "") || name == watched || name == watched + " before";
+  return name == step.arguments.value("name", "") || name == watched ||
+         name == watched + " before" || name == watched + " as given";
 }
 
 Json EncodeSteps(const Steps& steps) {

@@ -67,6 +67,7 @@ bool IsOnlyTheCall(const Attempt& attempt) {
 // Whether the step that failed ran a function of the subject's.
 bool RanOwnHook(const Subject& subject, const Case& test_case, const std::string& step) {
   const Property& property = FindProperty(test_case.property);
+  if (step == "name_optimizer" || step == "save_optimizer") return subject.Has("save_optimizer");
   if (step.ends_with("_optimizer") || property.routes_optimizer)
     return subject.Has("save_optimizer") || subject.Has("load_optimizer");
   if (property.loads && step == "save") return subject.Has("write") || subject.Saves(kOwn);
@@ -84,6 +85,10 @@ Case ControlOf(const Case& test_case, const std::optional<SeenRoute>& seen, bool
   if (loads && control.route == "rank0") control.route = "broadcast";
   control.strict = !seen || seen->strict;
   return control;
+}
+
+bool IsOfGivenTensors(const Attempt& attempt) {
+  return attempt.failed_check && attempt.plan.checks[*attempt.failed_check].as_given;
 }
 
 // Whether the load that failed was given the plan's source, and not a file.
@@ -114,6 +119,9 @@ Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attemp
   if (call != nullptr) seen = call->route;
 
   Case control = ControlOf(test_case, seen, of_optimizer);
+  // What an own load is given comes from this route.
+  if (finding.step == "save_optimizer" && !own && subject.Has("load_optimizer"))
+    control.route = "full";
   TrialOptions options = {.control = true, .sought = &finding};
   if (call != nullptr && LoadedSource(attempt)) {
     options.call = call;
@@ -134,7 +142,8 @@ Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attemp
     return {unclear ? Blame::kUnknown : Blame::kSubject};
   }
   const bool alike = verdict.found() && verdict.finding.Signature() == finding.Signature() &&
-                     verdict.finding.keys == finding.keys;
+                     verdict.finding.keys == finding.keys &&
+                     IsOfGivenTensors(*run) == IsOfGivenTensors(attempt);
   return alike && (!own || (call != nullptr && AroseInCall(attempt)))
              ? Attribution{Blame::kPyTorch, run}
              : Attribution{};

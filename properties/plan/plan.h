@@ -95,6 +95,8 @@ struct Check {
   bool objects = true;
   // Whether wrong values mean only that the case could not be set up.
   bool premise = false;
+  // Whether the report is of the objects that a dict had before the step, wherever they are now.
+  bool as_given = false;
   // Whether an empty report is inconclusive.
   bool needs_entries = false;
   // False if a control lacks what is compared, so that its passing clears nobody.

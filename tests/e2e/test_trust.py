@@ -7,11 +7,12 @@ from driving import REPRO_LINES_MAX
 from planted import KNOWN_LIST, ZEROED_BIASES
 
 SUBJECTS = """
-    import dataclasses
+    import copy, dataclasses
     import torch.distributed.checkpoint as dcp
     from shardcheck import routes
     from torch.ao.quantization import FakeQuantize
     from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+    from torch.distributed.checkpoint.state_dict import set_optimizer_state_dict
     from torch.distributed.tensor.placement_types import _StridedShard
 
     def linear(n=3):
@@ -34,6 +35,28 @@ SUBJECTS = """
         load_full(model, {**zeros, **state}, ctx)
 
     zeroes_callers_dict = subject(only="leaks", load=zero_afterwards)
+
+    def spoiling(spoil):
+        def load(model, state, ctx):
+            given = list(state.values())
+            load_full(model, state, ctx)
+            list(map(spoil, given))
+
+        return subject(only="leaks", load=load)
+
+    zeroes_replaced_entries = spoiling(torch.Tensor.zero_)
+    frees_replaced_entries = spoiling(lambda tensor: tensor.untyped_storage().resize_(0))
+
+    def load_optimizer(model, optimizer, state, ctx):
+        options = StateDictOptions(full_state_dict=True)
+        set_optimizer_state_dict(model, optimizer, copy.deepcopy(state), options=options)
+
+    def load_and_clear(model, optimizer, state, ctx):
+        load_optimizer(model, optimizer, state, ctx)
+        state["state"].clear()
+
+    clears_optimizer_dict = subject(only="leaks", load=load_full, load_optimizer=load_and_clear)
+    only_loads_optimizer = subject(only="names", load_optimizer=load_optimizer)
     fills_missing_keys = subject(only="refusal", load=fill_gaps, strict=True)
     only_the_call = subject(only="load refusal leaks", load=load_full, strict=True)
     one_call_onto_meta = subject(
@@ -177,13 +200,33 @@ def run(module_driver):
 
 @pytest.mark.parametrize(
     ("name", "code"),
-    [("zeroes_callers_dict", "argument_changed"), ("fills_missing_keys", "accepted")],
+    [
+        ("zeroes_callers_dict", "argument_changed"),
+        ("zeroes_replaced_entries", "argument_changed"),
+        ("frees_replaced_entries", "argument_changed"),
+        ("clears_optimizer_dict", "argument_changed"),
+        ("fills_missing_keys", "accepted"),
+    ],
 )
 def test_a_users_fault_is_not_taken_for_the_listed_one_that_it_resembles(run, name, code):
     result = run(name, "--world", 1, "--cases", 15)
     assert result.code == 1
     finding = result.finding(name)
     assert finding["code"] == code and finding["fault"] != "pytorch"
+
+
+def test_the_script_for_a_spoiled_entry_looks_at_the_tensor_that_was_given(run, module_driver):
+    name = "zeroes_replaced_entries"
+    finding = run(name, "--world", 2, "--cases", 1, "--no-shrink").finding(name)
+    assert finding["message"].count(", after load") > 0
+    assert module_driver.repro(finding).returncode == 1
+    fixed = module_driver.write("fixed.py", f"from subjects import only_the_call as {name}")
+    assert module_driver.repro(finding, fixed).returncode == 0
+
+
+def test_a_hook_that_did_not_run_takes_no_blame_for_a_listed_bug(run):
+    result = run("only_loads_optimizer", "--world", 1, "--cases", 19)
+    assert result.code == 0 and result.report["known"], result
 
 
 def test_a_hook_that_is_only_the_call_has_only_pytorchs_faults(run):

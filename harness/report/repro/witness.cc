@@ -280,6 +280,8 @@ class EntryWitness {
     Read(change.rank, change.key, "changed");
     const bool values = change.local_index >= 0;
     Remember(check_.expected.report, change.key, values ? "local({}).clone()" : "repr({})");
+    if (check_.as_given)
+      witness_.program.back().blanks.blocks["snapshot"] += std::exchange(read_, {});
     if (!values) return;
     section_ = Name(Code::kWrongValues);
     blanks_.values.insert({{"actual", "local(actual)"},

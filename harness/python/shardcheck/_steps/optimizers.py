@@ -13,6 +13,7 @@ import torch.distributed as dist
 from .._observe.holdings import Holding, dict_holdings, hold
 from ..compat import DTensor, cuda_calls_allowed, dcp, state_api
 from ..routes import route_options, save_optimizer
+from .arguments import watching_dict
 from .hooks import call_hook
 from .run import Report, Run
 
@@ -198,11 +199,8 @@ def step_load_optimizer(
         if any(lacking):
             dist.broadcast_object_list(copies)
         state = copies[0]
-    if watch:
-        run.report(Report(f"{watch} before", saved_holdings(state), True))
-    restore_optimizer(run, route, state, **flags)
-    if watch:
-        run.report(Report(watch, saved_holdings(state), True))
+    with watching_dict(run, watch, lambda: saved_holdings(state)):
+        restore_optimizer(run, route, state, **flags)
 
 
 def step_name_optimizer(run: Run, route: str) -> None:

@@ -16,6 +16,7 @@ from .._observe.tree import join
 from ..compat import DTensor, offloads
 from ..meshes import part_on_mesh
 from ..routes import load_by, save_by, state_for
+from .arguments import watching_dict
 from .building import seed_torch
 from .hooks import call_hook
 from .run import Report, Run, object_report
@@ -165,11 +166,8 @@ def step_load(
         state = {key: transposed_storage(value) for key, value in state.items()}
     if route not in ("plain", "reference", "own"):
         state = state_for(route, run.model, state, run.ctx)
-    if watch:
-        run.report(Report(f"{watch} before", dict_holdings(state), True))
-    result = load_state(run, route, state, strict, **flags or {})
-    if watch:
-        run.report(Report(watch, dict_holdings(state), True))
+    with watching_dict(run, watch, lambda: dict_holdings(state)):
+        result = load_state(run, route, state, strict, **flags or {})
     if name and hasattr(result, "missing_keys"):
         lists = {
             kind: sorted(getattr(result, kind)) for kind in ("missing_keys", "unexpected_keys")
