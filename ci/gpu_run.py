@@ -10,6 +10,7 @@ suite could not run.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -149,7 +150,9 @@ def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
             began = time.monotonic()
             return {"result": attempt(name), "seconds": round(time.monotonic() - began, 1)}
 
-        with ThreadPoolExecutor(options.jobs) as pool:
+        with ThreadPoolExecutor(options.jobs) as pool, contextlib.ExitStack() as ending:
+            # After Ctrl-C, no further suite begins.
+            ending.callback(pool.shutdown, cancel_futures=True)
             started = {pool.submit(timed, name): name for name in names}
             for suite in as_completed(started):
                 name = started[suite]
