@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from driving import FIXTURES, ROOT, SHARDCHECK
+from driving import FIXTURES, ROOT
 from faults import FAULTS, TWINS, cases_to_find, property_of
 
 STACKS = ROOT / "suites/wrapper_stacks.py"
@@ -145,7 +145,6 @@ def test_on_ranks_runs_under_pytest(driver, gpus):
     command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin"]
     environment = {**driver.environment, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     environment["PYTHONPATH"] = f"{ROOT}/harness/python:{os.environ.get('PYTHONPATH', '')}"
-    environment["PATH"] += os.pathsep + os.path.dirname(SHARDCHECK)
     file = driver.write("test_sum.py", text)
     subprocess.run([*command, file], cwd=driver.folder, env=environment, check=True)
 

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .._observe.holdings import Holding
+from .._observe.reach import readable
 from .run import Report, Run
 
 
-def readable(held: Holding) -> Holding:
+def blank_if_freed(held: Holding) -> Holding:
     """A tensor whose storage was freed keeps its shape, and reading it would crash."""
     local = held.local
-    if local is None or local.numel() == 0 or local.untyped_storage().nbytes() > 0:
+    if local is None or local.is_meta or readable(local):
         return held
     blank = torch.empty(local.shape, dtype=local.dtype, device="meta")
     return dataclasses.replace(held, local=blank)
@@ -30,5 +31,5 @@ def watching_dict(run: Run, name: str, entries: Callable[[], list[Holding]]) -> 
     given = entries()
     run.report(Report(f"{name} before", given, True))
     yield
-    run.report(Report(f"{name} as given", list(map(readable, given)), True))
-    run.report(Report(name, list(map(readable, entries())), True))
+    run.report(Report(f"{name} as given", list(map(blank_if_freed, given)), True))
+    run.report(Report(name, list(map(blank_if_freed, entries())), True))
