@@ -98,6 +98,20 @@ bool LoadedSource(const Attempt& attempt) {
          std::ranges::find(steps, Op::kLoad, &Step::op) != steps.end();
 }
 
+// All that decides what the control does, if the finding is that a load replaced entries.
+std::optional<std::string> SettingOfReplacement(const Subject& subject, const Case& test_case,
+                                                const Attempt& attempt) {
+  const Finding& finding = attempt.verdict.finding;
+  if (finding.code != Code::kArgumentChanged || IsOfGivenTensors(attempt)) return std::nullopt;
+  if (RanOwnHook(subject, test_case, finding.step) && !IsOnlyTheCall(attempt)) return std::nullopt;
+  const HookTrace* call = CallAtFault(attempt);
+  const SeenRoute route =
+      call != nullptr ? call->route : SeenRoute{test_case.route, test_case.strict};
+  const Stacks stacks = ObserveHabits(attempt).stacks.value_or(test_case.stacks);
+  return Dump({finding.Signature(), finding.keys, finding.ranks, test_case.world, test_case.shard,
+               EncodeStacks(stacks), route.name, route.strict, call != nullptr && call->on_meta});
+}
+
 }  // namespace
 
 Attribution Attribute(Trial& trial, const Case& test_case, const Attempt& attempt) {
@@ -164,6 +178,26 @@ std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug
     }
   }
   return std::nullopt;
+}
+
+std::optional<KnownMatch> KnownMatcher::Match(Trial& trial, const Case& test_case,
+                                              const Attempt& attempt) const {
+  if (const auto setting = SettingOfReplacement(trial.subject(), test_case, attempt)) {
+    const Features features =
+        ObserveFeatures(test_case, *trial.Inventoried(test_case.model), attempt);
+    const std::lock_guard lock(mutex_);
+    const auto kept = kept_.find(*setting);
+    if (kept != kept_.end() && kept->second.symptom->Matches(attempt.verdict.finding, features))
+      return kept->second;
+  }
+  return MatchKnownBug(trial, bugs_, test_case, attempt);
+}
+
+void KnownMatcher::Keep(const Subject& subject, const Case& test_case, const Attempt& attempt,
+                        const KnownMatch& match) {
+  const std::lock_guard lock(mutex_);
+  if (const auto setting = SettingOfReplacement(subject, test_case, attempt))
+    kept_.emplace(*setting, match);
 }
 
 }  // namespace shardcheck

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "harness/search/result.h"
@@ -30,5 +31,27 @@ struct KnownMatch {
 std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug>& bugs,
                                         const Case& test_case, const Attempt& attempt,
                                         bool fixed = false);
+
+// MatchKnownBug for the cases of one search. Any thread may use it.
+//
+// Which entries of its dict a load of PyTorch's replaces depends on the route, the wrappers and the
+// keys, and most cases show it. So one control serves those that differ only in sizes, dtypes,
+// values or options, if no hook of the subject's does more than make the call.
+class KnownMatcher {
+ public:
+  // `bugs` must outlive this.
+  explicit KnownMatcher(const std::vector<KnownBug>& bugs) : bugs_(bugs) {}
+
+  std::optional<KnownMatch> Match(Trial& trial, const Case& test_case,
+                                  const Attempt& attempt) const;
+  // Lets a match serve later cases, if it is of that kind.
+  void Keep(const Subject& subject, const Case& test_case, const Attempt& attempt,
+            const KnownMatch& match);
+
+ private:
+  const std::vector<KnownBug>& bugs_;
+  mutable std::mutex mutex_;
+  std::map<std::string, KnownMatch> kept_;
+};
 
 }  // namespace shardcheck

@@ -5,7 +5,7 @@
 namespace shardcheck {
 
 Lookahead::Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds,
-                     const std::vector<KnownBug>& known)
+                     const KnownMatcher& known)
     : known_(known), shares_(lanes.size()), steals_(lanes.size() > worlds.size()) {
   // Dealt back and forth from the largest, so that the lanes get about as many ranks each.
   for (size_t i = 0; i < std::max(worlds.size(), lanes.size()); ++i) {
@@ -83,7 +83,7 @@ void Lookahead::Work(Trial& trial, size_t lane) {
     try {
       auto& [attempt, match] = entry->run;
       attempt = trial.Run(entry->test_case);
-      if (attempt.verdict.found()) match = MatchKnownBug(trial, known_, entry->test_case, attempt);
+      if (attempt.verdict.found()) match = known_.Match(trial, entry->test_case, attempt);
     } catch (...) {
       entry->failure = std::current_exception();
     }

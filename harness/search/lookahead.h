@@ -27,7 +27,7 @@ class Lookahead {
   // The trials and `known` must outlive this, and nothing else may use the trials meanwhile.
   // `worlds` is ascending.
   Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds,
-            const std::vector<KnownBug>& known);
+            const KnownMatcher& known);
   // Waits for the cases that have begun.
   ~Lookahead();
   Lookahead(const Lookahead&) = delete;
@@ -57,7 +57,7 @@ class Lookahead {
   void Work(Trial& trial, size_t lane);
   std::shared_ptr<Entry> NextFor(size_t lane) const;
 
-  const std::vector<KnownBug>& known_;
+  const KnownMatcher& known_;
   // The world sizes that each lane prefers, and whether it may take others.
   std::vector<std::set<int>> shares_;
   bool steals_;

@@ -104,7 +104,7 @@ void Search::Explore(const Domain& domain, uint64_t seed, const SearchBudget& bu
   exploration_ = {&domain, seed, budget, golden, crowded, crowded != nullptr ? few : 0};
   for (Trial* lane : budget.lanes) lane->Expect(ExpectedBy(foreknowledge_));
   if (!budget.lanes.empty())
-    lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds(), foreknowledge_.known);
+    lookahead_ = std::make_unique<Lookahead>(budget.lanes, domain.worlds(), known_);
   RunTurns(trial_, *this);
   lookahead_.reset();
   for (const std::string& problem : exploration_.idle_globs.value_or(std::set<std::string>())) {
@@ -180,7 +180,8 @@ Attempt Search::Run(Trial& trial, const Turn& turn) {
   foreseen_ = false;
   if (!run) return Strategy::Run(trial, turn);
   const Verdict& verdict = run->attempt.verdict;
-  if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun &&
+  // A known bug has shown in a control too, which shares nothing with other cases.
+  if (!verdict.agrees() && verdict.outcome != Outcome::kNotRun && !run->match &&
       !seen_alone_.contains(SignatureOf(verdict)))
     return RunAlone(turn, run->attempt);
   if (!run->attempt.sharded().ranks.empty()) trial.Remember(turn.test_case);
@@ -303,9 +304,8 @@ Lesson Search::RecordFailure(const Turn& turn, const Attempt& attempt) {
   const std::string signature = verdict.finding.Signature();
   const bool cuts_short = verdict.finding.CutsCaseShort();
   const std::optional<KnownMatch> match =
-      std::exchange(foreseen_, false)
-          ? foreseen_match_
-          : MatchKnownBug(trial_, foreknowledge_.known, test_case, attempt);
+      std::exchange(foreseen_, false) ? foreseen_match_ : known_.Match(trial_, test_case, attempt);
+  if (match) known_.Keep(trial_.subject(), test_case, attempt, *match);
   if (cuts_short && match) {
     // The list says what the bug needs, so there is no need to learn it. A user's own fault cannot
     // be seen in a case that this one ends, but can beside a silent one: those cases go on.

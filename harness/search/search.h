@@ -99,6 +99,7 @@ class Search : private Strategy {
   const Progress& progress_;
   PropertyResult& result_;
   Exploration exploration_;
+  KnownMatcher known_{foreknowledge_.known};
   // Null while cases run one at a time.
   std::unique_ptr<Lookahead> lookahead_;
   // The signatures of findings that lanes gave, and that showed with nothing beside them too.
