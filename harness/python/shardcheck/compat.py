@@ -100,8 +100,8 @@ def describe_placement(placement: Any) -> dict[str, Any]:
     return {"kind": "replicate" if kind == "Replicate" else kind}
 
 
-def shard_order(tensor: Any) -> tuple[Any, ...]:
-    return tuple(getattr(tensor._spec, "shard_order", None) or ())
+def shard_order(spec: Any) -> tuple[Any, ...]:
+    return tuple(getattr(spec, "shard_order", None) or ())
 
 
 def has_own_shard_order(placements: Sequence[Any], order: Sequence[Any]) -> bool:

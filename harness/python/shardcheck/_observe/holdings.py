@@ -65,7 +65,9 @@ class Holding:
 def tensor_bytes(tensor: torch.Tensor) -> bytes:
     dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
     size = dense.numel() * dense.element_size()
-    return bytes((ctypes.c_char * size).from_address(dense.data_ptr())) if size else b""
+    # `string_at` stops at 2 GiB, and an array would need a new type for each size.
+    data: Any = ctypes.cast(dense.data_ptr(), ctypes.POINTER(ctypes.c_char))
+    return bytes(data[:size]) if size else b""
 
 
 def holds_dataclass(value: Any) -> bool:
@@ -114,7 +116,7 @@ def hold(key: str, role: str, value: Any) -> Holding:
     holding = Holding(key, role, value, tuple(tensor.size()), local=value)
     if isinstance(tensor, DTensor):
         placements = tuple(tensor.placements)
-        holding.layout = mesh_layout(tensor.device_mesh, placements, shard_order(tensor))
+        holding.layout = mesh_layout(tensor.device_mesh, placements, shard_order(tensor._spec))
         holding.local = tensor._local_tensor
         if hasattr(holding.local, "trigger_wait"):
             holding.local = tensor._local_tensor.trigger_wait()

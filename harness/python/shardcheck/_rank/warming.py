@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -34,3 +35,8 @@ def import_compiler() -> None:
     """What the first `torch.compile` imports, which takes longer than dozens of cases."""
     with contextlib.suppress(Exception):
         importlib.import_module("torch._dynamo.repro.after_dynamo")
+        rules: Any = importlib.import_module("torch._dynamo.trace_rules")
+        rules.clear_lru_cache()
+        rules.get_torch_obj_rule_map()
+        # A new process group would clear it, in case it was made halfway through torch's import.
+        rules.clear_lru_cache = lambda: None
