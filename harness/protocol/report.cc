@@ -47,13 +47,16 @@ Holding DecodeHolding(const Json& entry, const std::vector<Layout>& layouts, std
   static const std::map<std::string, Role> roles = {{"parameter", Role::kParameter},
                                                     {"buffer", Role::kBuffer},
                                                     {"transient", Role::kTransient},
-                                                    {"entry", Role::kEntry},
-                                                    {"object", Role::kObject}};
+                                                    {"entry", Role::kEntry}};
   Holding holding;
+  if (entry.is_array()) {
+    holding.key = entry.at(0);
+    holding.role = Role::kObject;
+    holding.text = entry.at(1);
+    return holding;
+  }
   holding.key = entry.at("key");
   holding.role = roles.at(entry.at("role"));
-  holding.text = entry.value("text", "");
-  if (holding.role == Role::kObject) return holding;
   holding.subclass = entry.value("subclass", "");
   holding.granule = entry.value("granule", int64_t{0});
   holding.shape = entry.at("shape").get<Shape>();

@@ -27,18 +27,16 @@ def decode_tensors(entries: Sequence[dict[str, Any]], blob: bytearray) -> dict[s
         dtype = getattr(torch, entry["dtype"])
         tensor = tensors[entry["key"]] = torch.empty(entry["shape"], dtype=dtype, device="cpu")
         if entry["bytes"]:
-            data = (ctypes.c_char * entry["bytes"]).from_buffer(blob, entry["offset"])
-            ctypes.memmove(tensor.data_ptr(), data, entry["bytes"])
+            start = ctypes.c_char.from_buffer(blob, entry["offset"])
+            ctypes.memmove(tensor.data_ptr(), ctypes.addressof(start), entry["bytes"])
     return tensors
 
 
-def encode_holding(
-    holding: Holding, layouts: list[dict[str, Any]], home: torch.device
-) -> dict[str, Any]:
-    """Neighbours mostly share a layout, so it is given by its index in `layouts`."""
-    entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
+def encode_holding(holding: Holding, layouts: list[dict[str, Any]], home: torch.device) -> Any:
+    """An object is a pair of key and text. A tensor's layout is an index in `layouts`."""
     if holding.role == "object":
-        return {**entry, "text": spell_value(holding.value)}
+        return holding.key, spell_value(holding.value)
+    entry: dict[str, Any] = {"key": holding.key, "role": holding.role}
     if holding.subclass:
         entry.update(subclass=holding.subclass, granule=holding.granule)
     if not layouts or layouts[-1] != holding.layout:
@@ -53,12 +51,14 @@ def encode_holding(
     if local is not None:
         entry.update(
             local_shape=local.shape,
-            meta=local.is_meta,
-            contiguous=holding.is_contiguous(),
             trainable=(holding.value if holding.owner is None else holding.owner).requires_grad,
             address=holding.address(),
         )
-        if not local.is_meta and local.device != home:
+        if not holding.is_contiguous():
+            entry["contiguous"] = False
+        if local.is_meta:
+            entry["meta"] = True
+        elif local.device != home:
             entry["away"] = str(local.device)
     return entry
 
@@ -69,12 +69,13 @@ def encode_report(
     """The messages to send. Values that outgrow one go ahead of the report, in blocks."""
     layouts: list[dict[str, Any]] = []
     entries = [encode_holding(holding, layouts, home) for holding in report.holdings]
-    tensors = []
+    tensors, total = [], 0
     for entry, holding in zip(entries, report.holdings):
         if report.with_values and holding.local is not None and not holding.local.is_meta:
             tensors.append(holding.local)
             entry["bytes"] = holding.local.numel() * holding.local.element_size()
-    if sum(entry.get("bytes", 0) for entry in entries) > BLOCK_BYTES:
+            total += entry["bytes"]
+    if total > BLOCK_BYTES:
         while tensors:
             for block in tensor_blocks(tensors.pop(0).detach()):
                 yield {"event": "values"}, [tensor_bytes(block)]

@@ -31,7 +31,7 @@ from .wire import Wire
 def global_state() -> list[Any]:
     """Settings that one case could leave changed for the next."""
     return [
-        str(torch_settings()),
+        hash(tuple(torch_settings().items())),
         dist.is_initialized() and id(dist.group.WORLD),
         hash(frozenset(getattr(os.environ, "_data", os.environ).items())),
     ]

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._observe.holdings import Holding, dict_holdings, spell_value, tensor_bytes
+from .._observe.reach import readable
 from ..compat import state_api
 from .run import Report, Run
 
@@ -32,14 +32,15 @@ _running: list[RunningHook] = []
 
 
 def digest(held: Holding) -> str:
+    """To be compared with others of this process."""
     local = held.local
     if local is None:
         return spell_value(held.value) if held.role == "object" else held.subclass
     while local.numel() > DIGESTED_ELEMENTS:
         local = local[0] if local.dim() > 1 else local[:DIGESTED_ELEMENTS]
-    readable = not local.is_meta and local.untyped_storage().nbytes() > 0
-    values = zlib.crc32(tensor_bytes(local)) if readable else None
-    return f"{held.role} {held.shape} {held.layout} {local.dtype} {local.requires_grad} {values}"
+    values = tensor_bytes(local) if readable(local) else None
+    form = held.role, held.shape, str(held.layout), local.dtype, local.requires_grad
+    return str(hash((form, values)))
 
 
 def flattened(state: Any, prefix: str = "") -> Iterable[tuple[str, Any]]:
