@@ -74,7 +74,7 @@ def measure_pytest() -> bool:
     options = "--property load --cases 10 --world 2"
     os.environ["SHARDCHECK"] = SHARDCHECK
     pytest = [sys.executable, "-m", "pytest", "test_six.py", f"--shardcheck={options}"]
-    turns = [(run("test_six.py", *options.split()), seconds_of(*pytest)) for _ in range(3)]
+    turns = [(run("test_six.py", *options.split()), seconds_of(*pytest)) for _ in range(5)]
     alone, under = (statistics.median(turn[side] for turn in turns) for side in (0, 1))
     print(
         f"pytest: {under:.1f} s, or {under / alone:.2f} times the command's {alone:.1f} (goal 1.5)"

@@ -55,8 +55,10 @@ int Main(int argc, const char* const* argv) {
 
 // For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is
 // a JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
-int Serve() {
-  const Shelf shelf;
+// Interpreters of `python`, if that is given, start ahead of the first line.
+int Serve(const char* python) {
+  Shelf shelf;
+  if (python != nullptr) shelf.StartAhead(python);
   const Descriptor answers(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   for (std::string line; std::getline(std::cin, line);) {
     const auto words = ParseJson(line).get<Names>();
@@ -78,6 +80,6 @@ int Serve() {
 int main(int argc, char** argv) {
   shardcheck::ExplainTermination();
   shardcheck::CatchInterrupts();
-  const bool serves = argc == 2 && std::string_view(argv[1]) == "--serve";
-  return serves ? shardcheck::Serve() : shardcheck::Main(argc, argv);
+  const bool serves = argc >= 2 && std::string_view(argv[1]) == "--serve";
+  return serves ? shardcheck::Serve(argv[2]) : shardcheck::Main(argc, argv);
 }

@@ -17,12 +17,16 @@ class Shelf {
   Shelf(const Shelf&) = delete;
   Shelf& operator=(const Shelf&) = delete;
 
+  // Has interpreters import torch while the first command's file is not yet known.
+  void StartAhead(const std::string& python);
+
  private:
   friend std::shared_ptr<Pool> OpenPool(const std::string&, const fs::path&, Seconds, Peers*);
 
   std::string python_;
   fs::path file_;
   Seconds timeout_{0};
+  std::unique_ptr<LocalServers> spare_;
   std::shared_ptr<Pool> pool_;
 };
 

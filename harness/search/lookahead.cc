@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/core/base/parallel.h"
+
 namespace shardcheck {
 
 Lookahead::Lookahead(const std::vector<Trial*>& lanes, const std::vector<int>& worlds,
@@ -71,6 +73,8 @@ std::shared_ptr<Lookahead::Entry> Lookahead::NextFor(size_t lane) const {
 }
 
 void Lookahead::Work(Trial& trial, size_t lane) {
+  // Each message of a rank's would otherwise interrupt one of them.
+  RunAsBatch();
   std::unique_lock lock(mutex_);
   while (true) {
     std::shared_ptr<Entry> entry;

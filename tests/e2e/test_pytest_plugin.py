@@ -35,6 +35,18 @@ TESTS = """
 """
 
 
+def run_pytest(driver, *options):
+    # The checkout's package, whatever is installed. test_wheel.py tries the entry point.
+    environment = {
+        **driver.environment,
+        "SHARDCHECK": SHARDCHECK,
+        "PYTHONPATH": str(ROOT / "harness/python"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin", *options]
+    return subprocess.run(command, cwd=driver.folder, env=environment).returncode
+
+
 @pytest.mark.parametrize("workers", [[], ["-p", "xdist.plugin", "-n", "2"]], ids=["alone", "xdist"])
 def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
     package = driver.folder / "package"
@@ -45,15 +57,7 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
     (driver.folder / "pytest.ini").write_text(
         "[pytest]\nshardcheck = --property load --cases 9 --world 2"
     )
-    # The checkout's package, whatever is installed. test_wheel.py tries the entry point.
-    environment = {
-        **driver.environment,
-        "SHARDCHECK": SHARDCHECK,
-        "PYTHONPATH": str(ROOT / "harness/python"),
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
-    command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin", "--junitxml=r.xml"]
-    assert subprocess.run([*command, *workers], cwd=driver.folder, env=environment).returncode == 1
+    assert run_pytest(driver, "--junitxml=r.xml", *workers) == 1
     cases = ElementTree.parse(driver.folder / "r.xml").iter("testcase")
     told = {case.get("name"): [(child.tag, child.text) for child in case] for case in cases}
     assert {name: [tag for tag, _ in children] for name, children in told.items()} == {
@@ -68,3 +72,34 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
     assert "which rank 1 never called" in told["test_deadlock"][0][1]
     assert "held before the load" in told["test_loads_nothing"][0][1]
     assert "not today" in told["test_skip"][0][1]
+
+
+# It is collected while interpreters start, and the next file changes what they must inherit.
+EARLY = """
+import os
+import shardcheck as sc
+from shardcheck import command
+
+first = [driver.process.pid for driver in command._drivers]
+
+@sc.on_ranks(1)
+def test_inherits():
+    import helper
+    assert os.environ.get("COLOUR") == helper.COLOUR
+
+def test_only_a_new_variable_costs_new_interpreters():
+    assert first and (first == [command._drivers[0].process.pid]) != ("COLOUR" in os.environ)
+"""
+
+
+@pytest.mark.parametrize("colour", [None, "red"])
+def test_interpreters_that_start_ahead_get_what_collection_changes(driver, colour):
+    (driver.folder / "a").mkdir()
+    (driver.folder / "a/test_early.py").write_text(EARLY)
+    (driver.folder / "b").mkdir()
+    (driver.folder / "b/helper.py").write_text(f"COLOUR = {colour!r}")
+    (driver.folder / "b/test_late.py").write_text(
+        f"import os; os.environ['COLOUR'] = {colour!r}" if colour else ""
+    )
+    assert run_pytest(driver) == 0
+    assert not any(driver.temporary.glob("shardcheck-*"))

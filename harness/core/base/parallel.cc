@@ -1,6 +1,9 @@
 #include "harness/core/base/parallel.h"
 
 #include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,6 +24,23 @@ int WorkerCount() {
     return std::clamp(CPU_COUNT(&cores), 1, kWorkersMax);
   }();
   return count;
+}
+
+void RunAsBatch() {
+  // The kernel's sched_attr, which only the newest C libraries declare.
+  struct Attributes {
+    uint32_t size = sizeof(Attributes);
+    uint32_t policy = SCHED_BATCH;
+    uint64_t flags = 0;
+    int32_t nice = getpriority(PRIO_PROCESS, 0);
+    uint32_t priority = 0;
+    // Longer than a rank works between two collectives. Linux heeds it from 6.12.
+    uint64_t slice_nanoseconds = 15'000'000;
+    uint64_t deadline = 0;
+    uint64_t period = 0;
+  };
+  const Attributes attributes;
+  if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 void ParallelFor(int64_t count, const std::function<void(int64_t index, int worker)>& task) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import dataclasses
 import functools
 import json
@@ -15,9 +16,14 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from typing import Any
 
 CALL_VARIABLE = "SHARDCHECK_CALL"
+# Collecting a test file changes these, and an interpreter can take them after importing torch.
+_LATE = ("PYTHONPATH", "TORCHINDUCTOR_CACHE_DIR")
+# Names the file that has their values.
+_LATE_VARIABLE = "SHARDCHECK_LATE"
 
 
 @dataclasses.dataclass
@@ -36,22 +42,60 @@ def find_command() -> str:
     return found
 
 
+@dataclasses.dataclass
+class Setting:
+    """What interpreters inherit from this process."""
+
+    environment: dict[str, str]
+    folder: str
+    process: int
+
+    @classmethod
+    def now(cls) -> Setting:
+        # Ranks must import what the test imports, and pytest adds folders to the path.
+        own = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+        added = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(own)]
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(added),
+            CALL_VARIABLE: str(own_file("call")),
+        }
+        environment.pop("PYTEST_CURRENT_TEST", None)
+        return cls(environment, os.getcwd(), os.getpid())
+
+    def for_torch(self) -> tuple[Any, ...]:
+        """As much as matters while torch is imported."""
+        early = {name: value for name, value in self.environment.items() if name not in _LATE}
+        torch = PathFinder.find_spec("torch", self.environment["PYTHONPATH"].split(os.pathsep))
+        return early, torch and torch.origin, self.folder, self.process
+
+
 class Driver:
     """A command that stays, and keeps the interpreters that have imported the last test file."""
 
-    def __init__(self, environment: dict[str, str], folder: str) -> None:
-        self.setting = environment, folder, os.getpid()
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.used = False
         self.process = subprocess.Popen(
-            [find_command(), "--serve"],
-            env=environment,
+            [find_command(), "--serve", sys.executable],
+            env={**setting.environment, _LATE_VARIABLE: str(own_file("late"))},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
         atexit.register(self.close)
 
-    def run(self, words: Sequence[str]) -> int:
+    def serves(self, setting: Setting) -> bool:
+        if self.process.poll() is not None:
+            return False
+        if self.used:
+            return self.setting == setting
+        return self.setting.for_torch() == setting.for_torch()
+
+    def run(self, setting: Setting, words: Sequence[str]) -> int:
         assert self.process.stdin and self.process.stdout
+        self.setting, self.used = setting, True
+        own_file("late").write_text(json.dumps({n: setting.environment.get(n) for n in _LATE}))
         try:
             print(json.dumps(list(words)), file=self.process.stdin, flush=True)
             answer = self.process.stdout.readline()
@@ -62,47 +106,73 @@ class Driver:
             raise
         return int(answer) if answer else self.process.wait()
 
+    def dismiss(self) -> None:
+        """It ends its interpreters while this process goes on."""
+        assert self.process.stdin and self.process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        self.process.stdout.close()
+
     def close(self) -> None:
         atexit.unregister(self.close)
-        if self.setting[2] == os.getpid():
-            self.process.communicate()
+        if self.setting.process == os.getpid():
+            self.dismiss()
+            self.process.wait()
 
 
 _drivers: list[Driver] = []
 
 
-def driver_for(environment: dict[str, str]) -> Driver:
+def driver_for(setting: Setting) -> Driver:
     """A test that has changed the environment or the folder gets new interpreters."""
-    setting = environment, os.getcwd(), os.getpid()
-    if _drivers and (_drivers[0].setting != setting or _drivers[0].process.poll() is not None):
+    if _drivers and not _drivers[0].serves(setting):
         _drivers.pop().close()
     if not _drivers:
-        _drivers.append(Driver(environment, os.getcwd()))
+        _drivers.append(Driver(setting))
     return _drivers[0]
 
 
+def start_ahead() -> None:
+    """Has interpreters import torch, unless there are some."""
+    # A test that needs the command says that it is missing.
+    with contextlib.suppress(OSError):
+        if not _drivers:
+            driver_for(Setting.now())
+
+
+def dismiss_driver() -> None:
+    if _drivers:
+        _drivers.pop().dismiss()
+
+
+def adopt_late_variables() -> None:
+    """For an interpreter that started before its test file was collected."""
+    if _LATE_VARIABLE not in os.environ:
+        return
+    late = json.loads(pathlib.Path(os.environ.pop(_LATE_VARIABLE)).read_text())
+    os.environ.update({name: value for name, value in late.items() if value is not None})
+    added = late["PYTHONPATH"].split(os.pathsep)
+    # The first entry has shardcheck itself.
+    sys.path[1:] = dict.fromkeys(filter(None, [*added, *sys.path[1:]]))
+
+
 @functools.lru_cache(None)
-def call_folder(process: int) -> Any:
+def own_folder(process: int) -> Any:
     return tempfile.TemporaryDirectory(prefix=f"shardcheck-calls-{process}-")
+
+
+def own_file(name: str) -> pathlib.Path:
+    return pathlib.Path(own_folder(os.getpid()).name, name)
 
 
 def run_command(arguments: Sequence[str], call: bytes = b"") -> Outcome:
     """The ranks find `call` in the file that CALL_VARIABLE names."""
-    # Ranks must import what the test imports, and pytest adds folders to the path.
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    added = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed)]
-    call_file = pathlib.Path(call_folder(os.getpid()).name, "call")
-    call_file.write_bytes(call)
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(added),
-        CALL_VARIABLE: str(call_file),
-    }
-    environment.pop("PYTEST_CURRENT_TEST", None)
+    own_file("call").write_bytes(call)
+    setting = Setting.now()
     with tempfile.TemporaryDirectory() as folder:
         output, report = pathlib.Path(folder, "output"), pathlib.Path(folder, "report.json")
         output.touch()
         words = [str(output), *arguments, "--python", sys.executable, "--json", str(report)]
-        code = driver_for(environment).run(words)
+        code = driver_for(setting).run(setting, words)
         parsed = json.loads(report.read_bytes()) if report.exists() else {}
         return Outcome(code, output.read_text("utf-8", "replace"), parsed)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from typing import Any
 
 import pytest
 
 from .api import Subject
-from .command import run_command
+from .command import dismiss_driver, run_command, start_ahead
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,3 +38,19 @@ def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> Subject
     if isinstance(obj, Subject) and isinstance(collector, (pytest.Module, pytest.Class)):
         return SubjectTest.from_parent(collector, name=name)
     return None
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """The ranks' interpreters import torch while pytest does."""
+    config = collector.config
+    # Every xdist worker collects the file, and one of them runs it.
+    may_run = not config.getoption("collectonly") and not hasattr(config, "workerinput")
+    if may_run and isinstance(collector, pytest.Module):
+        with contextlib.suppress(OSError):
+            if b"shardcheck" in collector.path.read_bytes():
+                start_ahead()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish() -> None:
+    dismiss_driver()

@@ -1,7 +1,6 @@
 #include "harness/ranks/local/fork_server.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include <cstring>
 
 #include "harness/core/base/embedded.h"
+#include "harness/core/base/parallel.h"
 #include "harness/core/base/text.h"
 #include "harness/protocol/evidence.h"
 #include "harness/protocol/program.h"
@@ -65,13 +65,12 @@ void SetRankEnvironment(int hash_seed, const std::string& interface) {
   dup2(kept, kServerDescriptor);
   SetRankEnvironment(options.hash_seed, options.interface);
   // Gloo's thread would otherwise take the core from the one that woke it, and spin on its lock.
-  const sched_param no_priority = {};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
+  RunAsBatch();
   const std::string package = options.scratch / "embedded";
   const char* python = options.python.c_str();
-  if (IsCompiled(options.file)) {
+  if (options.file && IsCompiled(*options.file)) {
     setenv(kServeVariable, "1", 1);
-    execl(options.file.c_str(), options.file.c_str(), kServeFlag, nullptr);
+    execl(options.file->c_str(), options.file->c_str(), kServeFlag, nullptr);
   } else {
     execlp(python, python, "-c", kBootstrap, package.c_str(), nullptr);
   }
@@ -113,10 +112,15 @@ ForkServer::ForkServer(const ForkServerOptions& options)
   if (pid_ < 0) throw Unavailable(fmt::format("cannot start a process: {}", std::strerror(errno)));
   if (pid_ == 0) BecomeServer(options, driver, theirs.number(), log_);
   channel_ = Channel(std::move(ours));
-  channel_.Send(Pack({{"file", options.file.empty() ? "" : fs::absolute(options.file).string()},
-                      {"preload", options.preload},
-                      {"meeting", options.meeting},
-                      {"scratch", options.scratch.string()}}));
+  if (options.file) Assign(*options.file);
+}
+
+void ForkServer::Assign(const fs::path& file) {
+  file_ = file;
+  channel_.Send(Pack({{"file", file.empty() ? "" : fs::absolute(file).string()},
+                      {"preload", options_.preload},
+                      {"meeting", options_.meeting},
+                      {"scratch", options_.scratch.string()}}));
 }
 
 ForkServer::~ForkServer() {
@@ -137,7 +141,7 @@ ForkServer::~ForkServer() {
 bool ForkServer::AwaitReady(Seconds patience) {
   const std::optional<Json> reply = AwaitReply(patience);
   if (compiled()) RequireProgramReady(reply, patience);
-  const std::string what = options_.file.empty() ? "torch" : "torch and " + options_.file.string();
+  const std::string what = file_.empty() ? "torch" : "torch and " + file_.string();
   if (!reply && !channel_.closed()) {
     throw Unavailable(fmt::format("{} did not import {} within {:.0f} s; raise --timeout",
                                   options_.python, what, patience.count()));
@@ -153,7 +157,7 @@ bool ForkServer::AwaitReady(Seconds patience) {
 }
 
 void ForkServer::RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const {
-  const std::string program = options_.file.string();
+  const std::string program = file_.string();
   if (!reply && !channel_.closed()) {
     throw Unavailable(fmt::format("{} did not answer within {:.0f} s; raise --timeout", program,
                                   patience.count()));
@@ -188,8 +192,7 @@ void ForkServer::RefuseImport(const Json& error) const {
           ? fmt::format("; install it for {}, or give --python an interpreter that has it",
                         options_.python)
           : "";
-  throw BadImport(
-      fmt::format("{} does not import: {}{}{}", options_.file.string(), cause, advice, where));
+  throw BadImport(fmt::format("{} does not import: {}{}{}", file_.string(), cause, advice, where));
 }
 
 void ForkServer::ImportCompiler() {

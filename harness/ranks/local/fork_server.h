@@ -16,8 +16,9 @@ struct ForkServerOptions {
   std::string python;
   // Holds the `shardcheck` package under embedded/. The server removes it if the driver dies.
   fs::path scratch;
-  // The subjects' file, or empty. A program with C++ subjects is its own server.
-  fs::path file;
+  // The subjects' file, or empty. A program with C++ subjects is its own server. Without a value,
+  // the interpreter imports torch and then waits for Assign.
+  std::optional<fs::path> file = fs::path();
   // Whether the server imports the file, or leaves that to each rank.
   bool preload = true;
   int hash_seed = 0;
@@ -41,6 +42,9 @@ class ForkServer : public Server {
   ForkServer(const ForkServer&) = delete;
   ForkServer& operator=(const ForkServer&) = delete;
 
+  // Gives a server that was started without one its Python file.
+  void Assign(const fs::path& file);
+
   bool AwaitReady(Seconds patience) override;
   void ImportCompiler() override;
   Started Start(const fs::path& log, const fs::path& stacks) override;
@@ -48,7 +52,7 @@ class ForkServer : public Server {
   void Kill(pid_t rank) override;
   std::optional<std::string> Exit(pid_t rank) override;
   pollfd Interest() const override;
-  bool compiled() const override { return IsCompiled(options_.file); }
+  bool compiled() const override { return IsCompiled(file_); }
 
   // Starts a rank that talks on `socket`.
   pid_t Fork(Descriptor socket, const fs::path& log, const fs::path& stacks);
@@ -65,6 +69,7 @@ class ForkServer : public Server {
   // Several pools, each on a thread of its own, may start and end ranks.
   mutable std::mutex mutex_;
   ForkServerOptions options_;
+  fs::path file_;
   fs::path log_;
   Channel channel_{Descriptor()};
   pid_t pid_ = -1;

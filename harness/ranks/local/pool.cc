@@ -5,7 +5,6 @@
 
 #include "harness/core/base/text.h"
 #include "harness/protocol/ledger.h"
-#include "harness/ranks/local/fork_server.h"
 
 namespace shardcheck {
 namespace {
@@ -47,6 +46,16 @@ bool EndedCleanly(const RankRecord& record) {
                               mentions);
 }
 
+LocalServers::LocalServers(const std::string& python, const std::optional<fs::path>& file,
+                           bool preload, const Peers* peers) {
+  const bool compiled = file && IsCompiled(*file);
+  if (!compiled) ExtractPackage(scratch.path());
+  for (const int seed : HashSeeds(compiled || peers != nullptr ? 1 : kHashSeeds)) {
+    servers.push_back(std::make_unique<ForkServer>(ForkServerOptions{
+        python, scratch.path(), file, preload, seed, peers != nullptr ? peers->interface() : ""}));
+  }
+}
+
 Pool::Pool(const Pool& first, Seconds step_timeout)
     : peers_(first.peers_),
       step_timeout_(step_timeout),
@@ -57,11 +66,20 @@ Pool::Pool(const Pool& first, Seconds step_timeout)
       in_use_(first.in_use_),
       hosts_(first.hosts_) {}
 
-Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers)
+Pool::Pool(const std::string& python, const fs::path& file, Seconds step_timeout, Peers* peers,
+           std::unique_ptr<LocalServers> spare)
     : peers_(peers),
       step_timeout_(step_timeout),
       start_timeout_(std::max(step_timeout, kStartTimeoutMin)) {
-  if (!StartServers(python, file, true) && !StartServers(python, file, false)) {
+  if (spare != nullptr) {
+    for (const auto& server : spare->servers) server->Assign(file);
+  }
+  const auto start = [&](bool preload) {
+    hosts_.reset();
+    if (spare == nullptr) spare = std::make_unique<LocalServers>(python, file, preload, peers);
+    return Adopt(std::exchange(spare, nullptr), file, preload);
+  };
+  if (!start(true) && !start(false)) {
     throw Unavailable(python + " starts CUDA while it imports torch, so ranks cannot be forked");
   }
   const Evidence evidence = Request(kSingleDevice, {{"op", "introduce"}}, {}, false);
@@ -82,18 +100,14 @@ bool Pool::IsServed() const {
 }
 
 fs::path Pool::NewFolderName(std::string_view kind) const {
-  return hosts_->scratch.path() / fmt::format("{}-{}", kind, hosts_->folders_made++);
+  return hosts_->local->scratch.path() / fmt::format("{}-{}", kind, hosts_->folders_made++);
 }
 
-bool Pool::StartServers(const std::string& python, const fs::path& file, bool preload) {
-  hosts_.reset();
+bool Pool::Adopt(std::unique_ptr<LocalServers> local, const fs::path& file, bool preload) {
   hosts_ = std::make_shared<Hosts>();
-  if (!IsCompiled(file)) ExtractPackage(hosts_->scratch.path());
-  for (const int seed : HashSeeds(IsCompiled(file) || peers_ != nullptr ? 1 : kHashSeeds)) {
-    hosts_->servers.push_back(std::make_unique<ForkServer>(
-        ForkServerOptions{python, hosts_->scratch.path(), file, preload, seed,
-                          peers_ != nullptr ? peers_->interface() : ""}));
-  }
+  for (auto& server : std::exchange(local->servers, {}))
+    hosts_->servers.push_back(std::move(server));
+  hosts_->local = std::move(local);
   if (peers_ != nullptr) {
     for (auto& server : peers_->StartServers(file, preload))
       hosts_->servers.push_back(std::move(server));

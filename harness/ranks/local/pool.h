@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/protocol/executor.h"
+#include "harness/ranks/local/fork_server.h"
 #include "harness/ranks/local/world.h"
 
 namespace shardcheck {
@@ -24,15 +25,26 @@ struct Backend {
 // process group or a GPU may have raised it.
 bool EndedCleanly(const RankRecord& record);
 
+// The fork servers of a pool on this machine. They start at once, and are not waited for.
+struct LocalServers {
+  // Without a `file`, they import torch while it is not yet known.
+  LocalServers(const std::string& python, const std::optional<fs::path>& file, bool preload = true,
+               const Peers* peers = nullptr);
+
+  ScratchFolder scratch;
+  std::vector<std::unique_ptr<ForkServer>> servers;
+};
+
 // Ranks for one file of subjects: a Python file under one interpreter, or a program. It keeps a
 // warm world of each size, and replaces one that lost a rank, left calls unmatched or changed
 // global state.
 class Pool : public Executor {
  public:
   // `file` may be empty. With `peers`, which must outlive the pool, ranks take turns among the
-  // machines, starting with this one. Throws BadImport.
+  // machines, starting with this one. `spare` may have servers of this interpreter without a file.
+  // Throws BadImport.
   Pool(const std::string& python, const fs::path& file, Seconds step_timeout,
-       Peers* peers = nullptr);
+       Peers* peers = nullptr, std::unique_ptr<LocalServers> spare = nullptr);
 
   // Another pool on the same interpreters and backend, which another thread may use.
   std::unique_ptr<Pool> Sibling(Seconds step_timeout) const;
@@ -70,7 +82,8 @@ class Pool : public Executor {
 
   // Destroyed from the last: the servers, then the folder.
   struct Hosts {
-    ScratchFolder scratch;
+    // Its servers have moved to the next member.
+    std::unique_ptr<LocalServers> local;
     std::vector<std::unique_ptr<Server>> servers;
     // Numbers the folders of worlds and of siblings.
     std::atomic<int> folders_made = 0;
@@ -79,7 +92,8 @@ class Pool : public Executor {
   Pool(const Pool& first, Seconds step_timeout);
 
   fs::path NewFolderName(std::string_view kind) const;
-  bool StartServers(const std::string& python, const fs::path& file, bool preload);
+  // Returns whether they can fork ranks.
+  bool Adopt(std::unique_ptr<LocalServers> local, const fs::path& file, bool preload);
   WarmWorld StartWorld(int key, size_t turn = 0);
   WarmWorld TakeWorld(int key, bool fresh);
   // Runs a program's single device or its simulated ranks, which one process does for every size.

@@ -22,6 +22,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ..command import adopt_late_variables
 from ..errors import describe_error
 from .catalog import import_subjects
 from .wire import Wire
@@ -146,23 +147,41 @@ def count_threads() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def start(wire: Wire, request: dict[str, Any]) -> None:
+def import_torch() -> dict[str, Any] | None:
+    """Returns what went wrong."""
+    importing = "torch"
+    # These imports make little garbage, and the search for it takes a sixth of their time.
+    gc.disable()
+    try:
+        importlib.import_module("torch")
+        importing = "torch.distributed"
+        importlib.import_module("shardcheck._rank.rank")
+        importlib.import_module("shardcheck._steps.hooks").watch_state_calls()
+        importlib.import_module("shardcheck._rank.warming").warm_up()
+    except BaseException as error:
+        return {"importing": importing, **describe_error(error)}
+    gc.freeze()
+    gc.enable()
+    return None
+
+
+def start(wire: Wire) -> None:
+    # The driver may not know the file yet.
+    failure = import_torch()
+    request, _ = wire.receive()
+    if failure:
+        wire.send({"event": "raised", **failure})
+        return
+    adopt_late_variables()
     path = request["file"]
+    torch, gpus = map(importlib.import_module, ("torch", "shardcheck._rank.gpus"))
 
     @functools.lru_cache(None)
     def subjects() -> Any:
         with importlib.import_module("shardcheck._observe.generators").noting_seeds():
             return import_subjects(path) if path else {}
 
-    importing = "torch"
     try:
-        torch = importlib.import_module("torch")
-        importing = "torch.distributed"
-        gpus = importlib.import_module("shardcheck._rank.gpus")
-        importlib.import_module("shardcheck._rank.rank")
-        importlib.import_module("shardcheck._steps.hooks").watch_state_calls()
-        importing = "file"
-        importlib.import_module("shardcheck._rank.warming").warm_up()
         threads = count_threads()
         if request["preload"]:
             subjects()
@@ -172,7 +191,7 @@ def start(wire: Wire, request: dict[str, Any]) -> None:
         meeting = request["meeting"]
         met = importlib.import_module("shardcheck._rank.meeting").meet(**meeting) if meeting else {}
     except BaseException as error:
-        wire.send({"event": "raised", "importing": importing, **describe_error(error)})
+        wire.send({"event": "raised", "importing": "file", **describe_error(error)})
         return
     # From here on this process only waits on its socket, and must outlive the driver to clean up.
     prctl(_PR_SET_PDEATHSIG, 0)
@@ -190,6 +209,6 @@ def main() -> None:
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     wire = Wire(_DRIVER_DESCRIPTOR)
     with contextlib.suppress(EOFError, ConnectionError):
-        start(wire, wire.receive()[0])
+        start(wire)
     end_descendants()
     os._exit(0)
