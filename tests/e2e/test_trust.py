@@ -47,6 +47,22 @@ SUBJECTS = """
     zeroes_replaced_entries = spoiling(torch.Tensor.zero_)
     frees_replaced_entries = spoiling(lambda tensor: tensor.untyped_storage().resize_(0))
 
+    # These two are right in the first cases, whose controls then stand for those of later ones.
+    def replace_at_one_size(model, state, ctx):
+        load_full(model, state, ctx)
+        if model.out_features == 4:
+            state.update({key: 2 * value for key, value in state.items()})
+
+    class AddsAnEntry(nn.Linear):
+        def load_state_dict(self, state_dict, **options):
+            result = super().load_state_dict(state_dict, **options)
+            state_dict.update({"seen": torch.ones(1)} if self.out_features == 4 else {})
+            return result
+
+    RARELY = {"only": "leaks", "params": {"n": sc.ints(1, 9)}}
+    hook_replaces_rarely = subject(load=replace_at_one_size, **RARELY)
+    model_adds_rarely = subject(lambda n: AddsAnEntry(3, n), load=load_full, **RARELY)
+
     def load_optimizer(model, optimizer, state, ctx):
         options = StateDictOptions(full_state_dict=True)
         set_optimizer_state_dict(model, optimizer, copy.deepcopy(state), options=options)
@@ -213,6 +229,14 @@ def test_a_users_fault_is_not_taken_for_the_listed_one_that_it_resembles(run, na
     assert result.code == 1
     finding = result.finding(name)
     assert finding["code"] == code and finding["fault"] != "pytorch"
+
+
+@pytest.mark.parametrize("name", ["hook_replaces_rarely", "model_adds_rarely"])
+def test_an_earlier_cases_control_does_not_excuse_a_users_fault(run, name):
+    result = run(name, "--world", 1, "--cases", 19, "--seed", 1, "--no-shrink")
+    assert result.report["known"][0]["hits"] > 1
+    finding = result.finding(name)
+    assert finding["code"] == "argument_changed" and finding["fault"] != "pytorch"
 
 
 def test_the_script_for_a_spoiled_entry_looks_at_the_tensor_that_was_given(run, module_driver):
