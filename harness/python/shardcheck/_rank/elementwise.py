@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Hashable
-from typing import Any, Callable
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -23,7 +23,8 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # Whether these give row-major strides depends on the sizes.
 _CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 
-Propagate = Callable[[Any, Any], Any]
+if TYPE_CHECKING:
+    Propagate = Callable[[Any, Any], Any]
 
 
 @functools.lru_cache(None)

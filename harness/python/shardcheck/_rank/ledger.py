@@ -12,7 +12,7 @@ import importlib
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -23,7 +23,8 @@ _KEY = "ADInplaceOrView"
 # Dropping a library removes its kernels.
 _libraries: list[Any] = []
 
-Send = Callable[[dict[str, Any]], None]
+if TYPE_CHECKING:
+    Send = Callable[[dict[str, Any]], None]
 
 
 def first_tensor(value: Any) -> Any:
