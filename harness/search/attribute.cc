@@ -108,8 +108,15 @@ std::optional<std::string> SettingOfReplacement(const Subject& subject, const Ca
   const SeenRoute route =
       call != nullptr ? call->route : SeenRoute{test_case.route, test_case.strict};
   const Stacks stacks = ObserveHabits(attempt).stacks.value_or(test_case.stacks);
-  return Dump({finding.Signature(), finding.keys, finding.ranks, test_case.world, test_case.shard,
-               EncodeStacks(stacks), route.name, route.strict, call != nullptr && call->on_meta});
+  Json tensors = Json::array();
+  for (const Sighting& sighting : Sightings(attempt.sharded(), kShardedReport)) {
+    for (const Holding& held : sighting.report->holdings())
+      tensors.push_back(
+          {held.key, held.role, held.shape.size(), Describe(held.layout), held.subclass});
+  }
+  return Dump({tensors, attempt.model->has_ties, finding.Signature(), finding.keys, finding.ranks,
+               test_case.world, test_case.shard, EncodeStacks(stacks), route.name, route.strict,
+               call != nullptr && call->on_meta});
 }
 
 }  // namespace

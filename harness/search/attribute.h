@@ -35,8 +35,8 @@ std::optional<KnownMatch> MatchKnownBug(Trial& trial, const std::vector<KnownBug
 // MatchKnownBug for the cases of one search. Any thread may use it.
 //
 // Which entries of its dict a load of PyTorch's replaces depends on the route, the wrappers and the
-// keys, and most cases show it. So one control serves those that differ only in sizes, dtypes,
-// values or options, if no hook of the subject's does more than make the call.
+// kinds of tensors, and most cases show it. So one control serves those that differ only in sizes,
+// dtypes, values or options, if no hook of the subject's does more than make the call.
 class KnownMatcher {
  public:
   // `bugs` must outlive this.

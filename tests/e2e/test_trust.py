@@ -47,7 +47,7 @@ SUBJECTS = """
     zeroes_replaced_entries = spoiling(torch.Tensor.zero_)
     frees_replaced_entries = spoiling(lambda tensor: tensor.untyped_storage().resize_(0))
 
-    # These two are right in the first cases, whose controls then stand for those of later ones.
+    # These three are right in the first cases, whose controls then stand for those of later ones.
     def replace_at_one_size(model, state, ctx):
         load_full(model, state, ctx)
         if model.out_features == 4:
@@ -59,8 +59,22 @@ SUBJECTS = """
             state_dict.update({"seen": torch.ones(1)} if self.out_features == 4 else {})
             return result
 
+    # PyTorch replaces only a parameter's entry.
+    class ReplacesABuffer(nn.Linear):
+        def __init__(self, n):
+            super().__init__(3, n, bias=n != 4)
+            if n == 4:
+                del self.bias
+                self.register_buffer("bias", torch.ones(n))
+
+        def load_state_dict(self, state_dict, **options):
+            result = super().load_state_dict(state_dict, **options)
+            state_dict.update(bias=2 * state_dict["bias"]) if self._buffers else None
+            return result
+
     RARELY = {"only": "leaks", "params": {"n": sc.ints(1, 9)}}
     hook_replaces_rarely = subject(load=replace_at_one_size, **RARELY)
+    buffer_replaced_rarely = subject(ReplacesABuffer, load=load_full, **RARELY)
     model_adds_rarely = subject(lambda n: AddsAnEntry(3, n), load=load_full, **RARELY)
 
     def load_optimizer(model, optimizer, state, ctx):
@@ -231,7 +245,9 @@ def test_a_users_fault_is_not_taken_for_the_listed_one_that_it_resembles(run, na
     assert finding["code"] == code and finding["fault"] != "pytorch"
 
 
-@pytest.mark.parametrize("name", ["hook_replaces_rarely", "model_adds_rarely"])
+@pytest.mark.parametrize(
+    "name", ["hook_replaces_rarely", "model_adds_rarely", "buffer_replaced_rarely"]
+)
 def test_an_earlier_cases_control_does_not_excuse_a_users_fault(run, name):
     result = run(name, "--world", 1, "--cases", 19, "--seed", 1, "--no-shrink")
     assert result.report["known"][0]["hits"] > 1
