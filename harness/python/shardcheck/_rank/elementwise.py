@@ -6,6 +6,7 @@ than the operator does. Cases draw new shapes all the time.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib
@@ -36,7 +37,7 @@ def is_elementwise(operator: Any) -> bool:
 @functools.lru_cache(None)
 def only_copies_or_updates(operator: Any) -> bool:
     name = operator.overloadpacket.__name__
-    return bool(name in ("detach", "clone") or name.endswith("_"))
+    return bool(name in ("detach", "clone") or (name.endswith("_") and not name.startswith("_")))
 
 
 def is_row_major(meta: Any) -> bool:
@@ -70,10 +71,10 @@ def kind_of_call(schema: Any) -> tuple[Hashable, Any] | None:
 def remembering_forms(infer: Propagate) -> Propagate:
     """Where torch has said that a result is formed like its arguments, that holds at any size.
 
-    What keeps one of the usual floating-point dtypes keeps the others, unless it names a dtype.
+    What has kept two of the usual floating-point dtypes keeps the others.
     """
     dtypes: dict[Hashable, torch.dtype] = {}
-    keeping: set[Hashable] = set()
+    kept: dict[Hashable, set[torch.dtype]] = collections.defaultdict(set)
 
     @functools.wraps(infer)
     def remembered(propagator: Any, schema: Any) -> Any:
@@ -81,7 +82,7 @@ def remembering_forms(infer: Propagate) -> Propagate:
         if call is None:
             return infer(propagator, schema)
         meta = call[1].tensor_meta
-        if meta.dtype in _FLOATS and (only_copies_or_updates(schema.op) or call[0] in keeping):
+        if meta.dtype in _FLOATS and (only_copies_or_updates(schema.op) or len(kept[call[0]]) > 1):
             return meta
         # A scalar is promoted by rules of its own.
         kind = call[0], meta.dtype, torch.get_default_dtype(), not meta.shape
@@ -90,10 +91,8 @@ def remembering_forms(infer: Propagate) -> Propagate:
         result = infer(propagator, schema)
         if type(result) is type(meta) and result._replace(dtype=meta.dtype) == meta:
             dtypes[kind] = result.dtype
-            arguments = (*schema.args_schema, *schema.kwargs_schema.values())
-            named = any(isinstance(value, torch.dtype) for value in arguments)
-            if result == meta and meta.dtype in _FLOATS and not named:
-                keeping.add(call[0])
+            if result == meta and meta.dtype in _FLOATS:
+                kept[call[0]].add(meta.dtype)
         return result
 
     return remembered
