@@ -126,11 +126,13 @@ def run(parts: pathlib.Path, options: argparse.Namespace) -> int:
             raise UnusableError(f"--only matches none of: {' '.join([*python, *cpp])}")
         needs = "gloo" if rehearse else "nccl,cuda"
         doctor = [environment["SHARDCHECK"], "doctor", "--python", sys.executable]
-        if subprocess.run([*doctor, "--require", needs], env=environment, cwd=spare).returncode:
-            print(f"gpu: nothing was checked, as this machine cannot give {needs}", file=sys.stderr)
-            return 3
         logs = options.out / "logs"
         logs.mkdir(parents=True, exist_ok=True)
+        fit = run_suite([*doctor, "--require", needs], environment, options.time, logs / "doctor")
+        print((logs / "doctor").read_text(errors="replace"))
+        if fit != PASSED:
+            print(f"gpu: nothing was checked; the trial of {needs}: {fit}", file=sys.stderr)
+            return 3
 
         def attempt(name: str) -> str:
             left, log = options.time - (time.monotonic() - start), logs / f"{name}.log"
