@@ -55,12 +55,12 @@ int Main(int argc, const char* const* argv) {
 
 // For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is
 // a JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
-// Interpreters of `python`, if that is given, start ahead of the first line.
+// An empty line ends it. Interpreters of `python`, if that is given, start ahead of the first line.
 int Serve(const char* python) {
   Shelf shelf;
   if (python != nullptr) shelf.StartAhead(python);
   const Descriptor answers(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
-  for (std::string line; std::getline(std::cin, line);) {
+  for (std::string line; std::getline(std::cin, line) && !line.empty();) {
     const auto words = ParseJson(line).get<Names>();
     const Descriptor output(open(words.at(0).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     dup2(output.number(), STDOUT_FILENO);

@@ -7,8 +7,10 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 from driving import ROOT, SHARDCHECK
 
+from shardcheck.command import Setting
+
 TESTS = """
-    import pytest
+    import pytest, unittest
     from load_faults import floor_offset, floor_offset_twin
     from .settings import STEP
 
@@ -29,6 +31,14 @@ TESTS = """
             if dist.get_rank() == 0:
                 dist.barrier()
 
+    class Case(unittest.TestCase):
+        def setUp(self):
+            self.size = 2
+
+        @sc.on_ranks(2)
+        def test_unittest(self):
+            self.assertEqual(dist.get_world_size(), self.size)
+
     @sc.on_ranks(1)
     def test_skip():
         pytest.skip("not today")
@@ -44,7 +54,7 @@ def run_pytest(driver, *options):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     command = [sys.executable, "-m", "pytest", "-p", "shardcheck.pytest_plugin", *options]
-    return subprocess.run(command, cwd=driver.folder, env=environment).returncode
+    return subprocess.run(command, cwd=driver.folder, env=environment, timeout=900).returncode
 
 
 @pytest.mark.parametrize("workers", [[], ["-p", "xdist.plugin", "-n", "2"]], ids=["alone", "xdist"])
@@ -66,6 +76,7 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
         "test_sum[10]": [],
         "test_loads_nothing": ["failure"],
         "test_deadlock": ["failure"],
+        "test_unittest": [],
         "test_skip": ["skipped"],
     }
     assert "smallest case  world=2 rows=3" in told["floor_offset"][0][1]
@@ -74,32 +85,61 @@ def test_subjects_and_rank_tests_are_collected_and_run(driver, workers):
     assert "not today" in told["test_skip"][0][1]
 
 
-# It is collected while interpreters start, and the next file changes what they must inherit.
+# It is collected while interpreters start, and the next file adds to their path.
 EARLY = """
-import os
+import multiprocessing, pathlib, sys, time
 import shardcheck as sc
 from shardcheck import command
 
-first = [driver.process.pid for driver in command._drivers]
+first = list(command._drivers)
+sys.path.append(pathlib.Path("ignored"))
 
 @sc.on_ranks(1)
 def test_inherits():
     import helper
-    assert os.environ.get("COLOUR") == helper.COLOUR
 
-def test_only_a_new_variable_costs_new_interpreters():
-    assert first and (first == [command._drivers[0].process.pid]) != ("COLOUR" in os.environ)
+def test_the_first_interpreters_served():
+    assert first and command._drivers == first
+
+def test_leaves_a_child_with_the_drivers_pipe():
+    multiprocessing.get_context("fork").Process(target=time.sleep, args=[1e6], daemon=True).start()
 """
 
 
-@pytest.mark.parametrize("colour", [None, "red"])
-def test_interpreters_that_start_ahead_get_what_collection_changes(driver, colour):
-    (driver.folder / "a").mkdir()
+def test_interpreters_that_start_ahead_get_the_final_path_and_end_with_pytest(driver):
+    for name in ("a", "b"):
+        (driver.folder / name).mkdir()
+    (driver.folder / "conftest.py").write_text("import multiprocessing.util")
     (driver.folder / "a/test_early.py").write_text(EARLY)
-    (driver.folder / "b").mkdir()
-    (driver.folder / "b/helper.py").write_text(f"COLOUR = {colour!r}")
-    (driver.folder / "b/test_late.py").write_text(
-        f"import os; os.environ['COLOUR'] = {colour!r}" if colour else ""
-    )
-    assert run_pytest(driver) == 0
+    (driver.folder / "b/helper.py").touch()
+    (driver.folder / "b/test_late.py").touch()
+    assert run_pytest(driver, "-W", "error::ResourceWarning") == 0
     assert not any(driver.temporary.glob("shardcheck-*"))
+
+
+def add_module(name):
+    def change(patch, folder):
+        (folder / f"{name}.py").touch()
+        patch.syspath_prepend(folder)
+
+    return change
+
+
+CHANGES = {
+    "a new module": (True, add_module("helper_of_ours")),
+    "torch's own variable": (True, lambda patch, _: patch.setenv("TORCHINDUCTOR_CACHE_DIR", "x")),
+    "a vendored copy": (False, add_module("sympy")),
+    "a removed folder": (False, lambda patch, _: patch.setattr(sys, "path", sys.path[1:])),
+    "a variable": (False, lambda patch, _: patch.setenv("COLOUR", "red")),
+    "the working folder": (False, lambda patch, folder: patch.chdir(folder)),
+    "a limit": (False, lambda patch, _: patch.setattr("resource.getrlimit", lambda _: (7, 7))),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_which_changes_interpreters_that_started_ahead_can_take(name, monkeypatch, tmp_path):
+    serves, change = CHANGES[name]
+    monkeypatch.syspath_prepend(tmp_path / "first")
+    before = Setting.now()
+    change(monkeypatch, tmp_path)
+    assert before.imports_torch_as(Setting.now()) == serves

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import os
@@ -13,6 +14,17 @@ from typing import Any
 
 from .api import Context
 from .command import CALL_VARIABLE, run_command
+
+
+def without_runner(value: Any) -> Any:
+    """A TestCase refers to its runner, which cannot be pickled. What `setUp` gave it stays."""
+    if not isinstance(value, unittest.TestCase):
+        return value
+    plain = copy.copy(value)
+    vars(plain).update(vars(unittest.TestCase()), _testMethodName=value._testMethodName)
+    # pytest binds the method to the instance.
+    vars(plain).pop(value._testMethodName, None)
+    return plain
 
 
 def on_ranks(
@@ -43,7 +55,8 @@ def on_ranks(
             __tracebackhide__ = True
             file = inspect.getfile(inspect.unwrap(function))
             words = ["call", file, "--name", function.__name__, *options]
-            outcome = run_command(words, pickle.dumps((function.__qualname__, args, kwargs)))
+            call = function.__qualname__, list(map(without_runner, args)), kwargs
+            outcome = run_command(words, pickle.dumps(call))
             if outcome.code != 0:
                 raise AssertionError(f"\n{outcome.text}")
             if outcome.report["skipped"]:

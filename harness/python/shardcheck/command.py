@@ -9,6 +9,8 @@ import functools
 import json
 import os
 import pathlib
+import pkgutil
+import resource
 import shutil
 import site
 import subprocess
@@ -42,32 +44,49 @@ def find_command() -> str:
     return found
 
 
+def path_entries() -> list[str]:
+    """Imports pass over an entry that is no string."""
+    return list(dict.fromkeys(os.path.abspath(one) for one in sys.path if isinstance(one, str)))
+
+
 @dataclasses.dataclass
 class Setting:
     """What interpreters inherit from this process."""
 
+    # Ranks must import what the test imports, and pytest adds folders to the path.
+    folders: list[str]
     environment: dict[str, str]
-    folder: str
     process: int
+    others: tuple[Any, ...]
 
     @classmethod
     def now(cls) -> Setting:
-        # Ranks must import what the test imports, and pytest adds folders to the path.
         own = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-        added = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(own)]
+        folders = [entry for entry in path_entries() if not entry.startswith(own)]
         environment = {
             **os.environ,
-            "PYTHONPATH": os.pathsep.join(added),
+            "PYTHONPATH": os.pathsep.join(folders),
             CALL_VARIABLE: str(own_file("call")),
         }
         environment.pop("PYTEST_CURRENT_TEST", None)
-        return cls(environment, os.getcwd(), os.getpid())
+        status = pathlib.Path("/proc/self/status").read_bytes().splitlines()
+        masks = [line for line in status if line.startswith((b"Umask", b"Cpus_allowed"))]
+        limits = [resource.getrlimit(n) for name, n in vars(resource).items() if "RLIMIT_" in name]
+        return cls(folders, environment, os.getpid(), (os.getcwd(), masks, limits))
 
-    def for_torch(self) -> tuple[Any, ...]:
-        """As much as matters while torch is imported."""
-        early = {name: value for name, value in self.environment.items() if name not in _LATE}
-        torch = PathFinder.find_spec("torch", self.environment["PYTHONPATH"].split(os.pathsep))
-        return early, torch and torch.origin, self.folder, self.process
+    def imports_torch_as(self, later: Setting) -> bool:
+        """Whether it makes no difference under which of the two torch was imported."""
+
+        def early(setting: Setting) -> tuple[Any, ...]:
+            variables = {n: value for n, value in setting.environment.items() if n not in _LATE}
+            folders = [folder for folder in setting.folders if folder in self.folders]
+            return variables, folders, setting.process, setting.others
+
+        new = [folder for folder in later.folders if folder not in self.folders]
+        old = [entry for entry in path_entries() if entry not in new]
+        names = {module.name for module in pkgutil.iter_modules(new)} - {"conftest"}
+        shadows = any(PathFinder.find_spec(name, old) for name in names)
+        return early(self) == early(later) and not shadows
 
 
 class Driver:
@@ -88,9 +107,7 @@ class Driver:
     def serves(self, setting: Setting) -> bool:
         if self.process.poll() is not None:
             return False
-        if self.used:
-            return self.setting == setting
-        return self.setting.for_torch() == setting.for_torch()
+        return self.setting == setting if self.used else self.setting.imports_torch_as(setting)
 
     def run(self, setting: Setting, words: Sequence[str]) -> int:
         assert self.process.stdin and self.process.stdout
@@ -109,14 +126,17 @@ class Driver:
     def dismiss(self) -> None:
         """It ends its interpreters while this process goes on."""
         assert self.process.stdin and self.process.stdout
-        with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.close()
+        if self.setting.process != os.getpid() or self.process.stdin.closed:
+            return
+        # The end of its input would not do: a test's forked children keep the pipe open.
+        with contextlib.suppress(BrokenPipeError), self.process.stdin as commands:
+            print(file=commands)
         self.process.stdout.close()
 
     def close(self) -> None:
         atexit.unregister(self.close)
+        self.dismiss()
         if self.setting.process == os.getpid():
-            self.dismiss()
             self.process.wait()
 
 
@@ -157,12 +177,19 @@ def adopt_late_variables() -> None:
 
 
 @functools.lru_cache(None)
-def own_folder(process: int) -> Any:
-    return tempfile.TemporaryDirectory(prefix=f"shardcheck-calls-{process}-")
+def own_folder(process: int) -> str:
+    folder = tempfile.mkdtemp(prefix=f"shardcheck-calls-{process}-")
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 def own_file(name: str) -> pathlib.Path:
-    return pathlib.Path(own_folder(os.getpid()).name, name)
+    return pathlib.Path(own_folder(os.getpid()), name)
 
 
 def run_command(arguments: Sequence[str], call: bytes = b"") -> Outcome:
