@@ -55,10 +55,10 @@ int Main(int argc, const char* const* argv) {
 
 // For the pytest plugin: runs one command for each line of input, on shared interpreters. A line is
 // a JSON list: a file for what the command prints, and its arguments. The answer is its exit code.
-// An empty line ends it. Interpreters of `python`, if that is given, start ahead of the first line.
+// An empty line ends it. Interpreters of `python` start ahead of the first line.
 int Serve(const char* python) {
   Shelf shelf;
-  if (python != nullptr) shelf.StartAhead(python);
+  shelf.StartAhead(python);
   const Descriptor answers(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   for (std::string line; std::getline(std::cin, line) && !line.empty();) {
     const auto words = ParseJson(line).get<Names>();
@@ -80,6 +80,6 @@ int Serve(const char* python) {
 int main(int argc, char** argv) {
   shardcheck::ExplainTermination();
   shardcheck::CatchInterrupts();
-  const bool serves = argc >= 2 && std::string_view(argv[1]) == "--serve";
+  const bool serves = argc == 3 && std::string_view(argv[1]) == "--serve";
   return serves ? shardcheck::Serve(argv[2]) : shardcheck::Main(argc, argv);
 }

@@ -68,9 +68,9 @@ void SetRankEnvironment(int hash_seed, const std::string& interface) {
   RunAsBatch();
   const std::string package = options.scratch / "embedded";
   const char* python = options.python.c_str();
-  if (options.file && IsCompiled(*options.file)) {
+  if (IsCompiled(options.file)) {
     setenv(kServeVariable, "1", 1);
-    execl(options.file->c_str(), options.file->c_str(), kServeFlag, nullptr);
+    execl(options.file.c_str(), options.file.c_str(), kServeFlag, nullptr);
   } else {
     execlp(python, python, "-c", kBootstrap, package.c_str(), nullptr);
   }
@@ -112,11 +112,11 @@ ForkServer::ForkServer(const ForkServerOptions& options)
   if (pid_ < 0) throw Unavailable(fmt::format("cannot start a process: {}", std::strerror(errno)));
   if (pid_ == 0) BecomeServer(options, driver, theirs.number(), log_);
   channel_ = Channel(std::move(ours));
-  if (options.file) Assign(*options.file);
+  if (!options.awaits_file) Assign(options.file);
 }
 
 void ForkServer::Assign(const fs::path& file) {
-  file_ = file;
+  options_.file = file;
   channel_.Send(Pack({{"file", file.empty() ? "" : fs::absolute(file).string()},
                       {"preload", options_.preload},
                       {"meeting", options_.meeting},
@@ -141,7 +141,7 @@ ForkServer::~ForkServer() {
 bool ForkServer::AwaitReady(Seconds patience) {
   const std::optional<Json> reply = AwaitReply(patience);
   if (compiled()) RequireProgramReady(reply, patience);
-  const std::string what = file_.empty() ? "torch" : "torch and " + file_.string();
+  const std::string what = options_.file.empty() ? "torch" : "torch and " + options_.file.string();
   if (!reply && !channel_.closed()) {
     throw Unavailable(fmt::format("{} did not import {} within {:.0f} s; raise --timeout",
                                   options_.python, what, patience.count()));
@@ -157,7 +157,7 @@ bool ForkServer::AwaitReady(Seconds patience) {
 }
 
 void ForkServer::RequireProgramReady(const std::optional<Json>& reply, Seconds patience) const {
-  const std::string program = file_.string();
+  const std::string program = options_.file.string();
   if (!reply && !channel_.closed()) {
     throw Unavailable(fmt::format("{} did not answer within {:.0f} s; raise --timeout", program,
                                   patience.count()));
@@ -192,7 +192,8 @@ void ForkServer::RefuseImport(const Json& error) const {
           ? fmt::format("; install it for {}, or give --python an interpreter that has it",
                         options_.python)
           : "";
-  throw BadImport(fmt::format("{} does not import: {}{}{}", file_.string(), cause, advice, where));
+  throw BadImport(
+      fmt::format("{} does not import: {}{}{}", options_.file.string(), cause, advice, where));
 }
 
 void ForkServer::ImportCompiler() {

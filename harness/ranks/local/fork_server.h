@@ -16,9 +16,8 @@ struct ForkServerOptions {
   std::string python;
   // Holds the `shardcheck` package under embedded/. The server removes it if the driver dies.
   fs::path scratch;
-  // The subjects' file, or empty. A program with C++ subjects is its own server. Without a value,
-  // the interpreter imports torch and then waits for Assign.
-  std::optional<fs::path> file = fs::path();
+  // The subjects' file, or empty. A program with C++ subjects is its own server.
+  fs::path file;
   // Whether the server imports the file, or leaves that to each rank.
   bool preload = true;
   int hash_seed = 0;
@@ -26,6 +25,8 @@ struct ForkServerOptions {
   std::string interface;
   // If given, the server forks nothing, and takes these arguments to meeting.py.
   Json meeting;
+  // Whether the interpreter imports torch and then waits for Assign to name the file.
+  bool awaits_file = false;
 };
 
 // Writes the `shardcheck` package where a server with this scratch folder looks for it. The folder
@@ -52,7 +53,7 @@ class ForkServer : public Server {
   void Kill(pid_t rank) override;
   std::optional<std::string> Exit(pid_t rank) override;
   pollfd Interest() const override;
-  bool compiled() const override { return IsCompiled(file_); }
+  bool compiled() const override { return IsCompiled(options_.file); }
 
   // Starts a rank that talks on `socket`.
   pid_t Fork(Descriptor socket, const fs::path& log, const fs::path& stacks);
@@ -69,7 +70,6 @@ class ForkServer : public Server {
   // Several pools, each on a thread of its own, may start and end ranks.
   mutable std::mutex mutex_;
   ForkServerOptions options_;
-  fs::path file_;
   fs::path log_;
   Channel channel_{Descriptor()};
   pid_t pid_ = -1;

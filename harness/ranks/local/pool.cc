@@ -51,8 +51,9 @@ LocalServers::LocalServers(const std::string& python, const std::optional<fs::pa
   const bool compiled = file && IsCompiled(*file);
   if (!compiled) ExtractPackage(scratch.path());
   for (const int seed : HashSeeds(compiled || peers != nullptr ? 1 : kHashSeeds)) {
-    servers.push_back(std::make_unique<ForkServer>(ForkServerOptions{
-        python, scratch.path(), file, preload, seed, peers != nullptr ? peers->interface() : ""}));
+    servers.push_back(std::make_unique<ForkServer>(
+        ForkServerOptions{python, scratch.path(), file.value_or(""), preload, seed,
+                          peers != nullptr ? peers->interface() : "", Json(), !file}));
   }
 }
 
