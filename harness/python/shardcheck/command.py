@@ -144,7 +144,7 @@ _drivers: list[Driver] = []
 
 
 def driver_for(setting: Setting) -> Driver:
-    """A test that has changed the environment or the folder gets new interpreters."""
+    """A test that has changed what they inherit gets new interpreters."""
     if _drivers and not _drivers[0].serves(setting):
         _drivers.pop().close()
     if not _drivers:
@@ -152,11 +152,11 @@ def driver_for(setting: Setting) -> Driver:
     return _drivers[0]
 
 
-def start_ahead() -> None:
-    """Has interpreters import torch, unless there are some."""
-    # A test that needs the command says that it is missing.
+def start_ahead(file: pathlib.Path) -> None:
+    """Has interpreters import torch if a test file may need them, unless there are some."""
+    # pytest says if the file is unreadable, and a test that needs the command if that is missing.
     with contextlib.suppress(OSError):
-        if not _drivers:
+        if not _drivers and b"shardcheck" in file.read_bytes():
             driver_for(Setting.now())
 
 

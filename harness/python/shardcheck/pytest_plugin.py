@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shlex
 from typing import Any
 
@@ -46,9 +45,7 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
     # Every xdist worker collects the file, and one of them runs it.
     may_run = not config.getoption("collectonly") and not hasattr(config, "workerinput")
     if may_run and isinstance(collector, pytest.Module):
-        with contextlib.suppress(OSError):
-            if b"shardcheck" in collector.path.read_bytes():
-                start_ahead()
+        start_ahead(collector.path)
 
 
 @pytest.hookimpl(trylast=True)
