@@ -10,7 +10,7 @@ COMPARING = """
     OPERATORS = [
         lambda a: a.detach().clone().mul_(2).addcmul_(a, a).copy_(a),
         lambda a: (a / 2, a * 2, a * 0.5, a > 0, a.to(torch.float64), a.sqrt()),
-        lambda a: (torch.zeros_like(a), torch.zeros_like(a, dtype=torch.bfloat16)),
+        lambda a: [torch.zeros_like(a, dtype=to) for to in (None, torch.bool, torch.bfloat16)],
         lambda a: (a + a.double(), a.mT.clone(), a.mT * 2, a + a.sum(1, keepdim=True)),
     ]
 
